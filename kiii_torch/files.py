@@ -1,0 +1,41 @@
+"""Writing files so that a failure leaves none half written."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def writable(path: str | os.PathLike[str]) -> Path:
+    """`path`, or an error if no file can go there. Call it before the work that fills the file."""
+    path = Path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+    return path
+
+
+@contextmanager
+def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only once it is whole and on the disk."""
+    path = writable(path).resolve()
+    if path.exists() and not path.is_file():
+        raise OSError(f"Cannot write {path}: it is a device or a pipe. Give a file name.")
+    partial = path.with_name(f".{path.name[:64]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise type(error)(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        partial.unlink(missing_ok=True)
