@@ -1,0 +1,81 @@
+"""Checks on the values of a run. They sit inside the ops, where they disturb no compiler."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiii_torch.backends.system import Run
+
+STABLE_RATE_STEP = 2.0
+"""Above this product of a rate and the step, fixed-step methods begin to blow up."""
+
+
+def _unreadable(run: Run) -> bool:
+    """Whether there are no values to look at. NaN then simply propagates."""
+    state = run.state
+    return state.is_meta or (state.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _first_non_finite(tensor: Tensor) -> list[int] | None:
+    if math.isfinite(tensor.detach().sum()):
+        return None
+    bad = ~tensor.isfinite()
+    index = torch.unravel_index(bad.flatten().byte().argmax(), bad.shape)
+    return [int(i) for i in index] if bad.any() else None
+
+
+def before(run: Run, fixed_step: bool = True) -> None:
+    """Refuse a run whose arguments could only give nonsense."""
+    if _unreadable(run):
+        return
+    _check_values(run, fixed_step)
+    inputs, lengths = run.inputs, run.lengths
+    if lengths is not None and len(lengths):
+        if lengths.min() < 0 or lengths.max() > run.frames:
+            raise ValueError(
+                f"lengths must lie between 0 and the input's {run.frames} frames, but run from "
+                f"{int(lengths.min())} to {int(lengths.max())}."
+            )
+        ended = torch.arange(inputs.shape[1], device=inputs.device) >= lengths[:, None]
+        inputs = inputs.masked_fill(ended[:, :, None], 0)
+    if index := _first_non_finite(inputs):
+        raise ValueError(
+            "The input is NaN or infinite at sample {}, frame {}, channel {}. Fill in the missing "
+            "values or, if they are padding, pass lengths=.".format(*index)
+        )
+    if index := _first_non_finite(run.state):
+        raise ValueError(
+            f"The state of sample {index[0]} is NaN or infinite. Start from a new one."
+        )
+    if run.dense is not None and (index := _first_non_finite(run.dense)):
+        raise ValueError(
+            f"lateral{index} is NaN or infinite. If it is trained, clip the gradients."
+        )
+
+
+def _check_values(run: Run, fixed_step: bool) -> None:
+    system, values = run.system, run.values.numpy(force=True)
+    valid = np.isfinite(values) & (values > system.lower_bounds)
+    if not valid.all():
+        raise ValueError(
+            f"Parameter {system.wiring.parameters[np.argwhere(~valid)[0, 1]]} has become NaN, "
+            "infinite or, where it must be positive, zero or less. If it is trained, lower the "
+            "learning rate or clip the gradients."
+        )
+    fastest = values[:, system.rate_columns].max(initial=0)
+    if fixed_step and fastest * system.step > STABLE_RATE_STEP * 1.001:
+        raise ValueError(
+            f"With a step of {system.step:g} ms and a rate of {fastest:g}/ms the run would have "
+            f"diverged. Lower max_step to well under {STABLE_RATE_STEP / fastest:.3g} ms."
+        )
+
+
+def after(run: Run, final: Tensor) -> None:
+    """Refuse the result of a run that diverged. A node that overflows never comes back."""
+    if not _unreadable(run) and (index := _first_non_finite(final)):
+        raise ValueError(
+            f"Sample {index[0]} diverged: its state overflowed {final.dtype}. Scale the input "
+            "down (the model works between -1 and 10), or lower the weights or max_step."
+        )

@@ -1,0 +1,135 @@
+"""How the kernels' memory is laid out. The kernels and their launcher both read this.
+
+A kernel works on one *tile* at a time. The lanes of its vectors are either several samples of one
+channel or, *across* channels, several channels of one sample; both round alike. The channels that
+share a vector are a *group*. A *bank* of memory has a block of vectors for the central nodes, and
+then one for each group.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kiii_torch.backends.system import Term
+from kiii_torch.wiring import NOISE, RECEPTOR, Link, Node, Wiring
+
+# The vectors of a node in a block: its state, a pair that the first half of a step leaves for the
+# second, and the pair that it is sending. An input has only X.
+X, V, KEPT, SENT, NODE_ROWS = 0, 1, 2, 4, 6
+
+PANEL = 4
+"""The dense product makes this many groups at a time, so its operands are padded to match."""
+
+
+class Job(NamedTuple):
+    """A kernel's arguments: sizes, strides and addresses (0 for none), all of them integers."""
+
+    first: Any  # The samples of this thread
+    last: Any
+    stop: Any  # A flag that cancels the run
+    scratch: Any  # See Layout.regions
+    channels: Any
+    across: Any
+    groups: Any
+    padded: Any  # groups, rounded up to whole panels
+    folds: Any  # The least number for which 2 ** (folds + 1) >= groups
+    frames: Any
+    substeps: Any
+    stride: Any
+    lengths: Any
+    values: Any
+    values_stride: Any
+    matrix: Any  # The dense matrix, padded; transposed if the lanes run across channels
+    inputs: Any
+    input_frames: Any
+    input_width: Any
+    input_slots: Any  # Where each column lies in a bank
+    input_sample_stride: Any
+    input_frame_stride: Any
+    input_column_stride: Any
+    state_width: Any
+    state_slots: Any
+    trace_width: Any
+    trace_slots: Any
+    checkpoints: Any
+    checkpoint_count: Any
+    # The backward pass reads the gradients of trace and final, and writes that of initial.
+    initial: Any
+    trace: Any
+    final: Any
+    transposed: Any = 0
+    input_gradient: Any = 0
+    values_gradient: Any = 0
+    matrix_gradient: Any = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that a kernel is specialised to. Sizes and parameter values are not part of it."""
+
+    wiring: Wiring
+    terms: tuple[Term, ...]
+    dense: Link | None
+    itemsize: int
+    lanes: int
+    backward: bool
+    value_gradients: bool
+
+    @cached_property
+    def nodes(self) -> dict[bool, list[Node]]:
+        """The nodes of a group's block (False), and of the central one (True)."""
+        return {c: [node for node in self.wiring.nodes if node.central == c] for c in (False, True)}
+
+    @cached_property
+    def rows(self) -> dict[bool, dict[str, int]]:
+        """The first vector of each node, and last of the input, in each kind of block."""
+        return {
+            central: {
+                name: NODE_ROWS * i
+                for i, name in enumerate([*(n.name for n in nodes), NOISE if central else RECEPTOR])
+            }
+            for central, nodes in self.nodes.items()
+        }
+
+    @cached_property
+    def tape_rows(self) -> dict[bool, dict[tuple[str, str], int]]:
+        """Where a step's tape keeps the four stages of each (item, node) for the backward pass."""
+        tape = {}
+        for central, nodes in self.nodes.items():
+            items = [("by_x", node.name) for node in nodes if node.q]
+            if self.value_gradients:
+                items += [("by_q", node.name) for node in nodes if node.q]
+                items += [(item, node.name) for node in nodes for item in ("gap", "speed")]
+                items += [("out", name) for name in self.rows[central]]
+            elif self.dense and not central:
+                items.append(("out", self.dense.source))
+            tape[central] = {item: 4 * i for i, item in enumerate(items)}
+        return tape
+
+    def block(self, central: bool) -> int:
+        """The vectors in a block."""
+        return NODE_ROWS * len(self.nodes[central]) + 1
+
+    def tape_block(self, central: bool) -> int:
+        """The vectors in a block of one step's tape."""
+        return 4 * len(self.tape_rows[central])
+
+    def regions(self, groups: Any, padded: Any, tape_steps: int) -> dict[str, Any]:
+        """The parts of a thread's scratch memory, in order, with their sizes in vectors."""
+        bank = self.block(True) + groups * self.block(False)
+        sizes = {"bank": bank, "sums": groups * 2 * len(self.rows[False]), "product": padded * 4}
+        if self.backward:
+            sizes["adjoint"] = bank
+            sizes["outer"] = (padded + PANEL * self.lanes) * 2
+            sizes["tape"] = (self.tape_block(True) + groups * self.tape_block(False)) * tape_steps
+        return sizes
+
+    def slots(self, name: str, channels: int, across: bool) -> np.ndarray:
+        """Where X of each channel of a node lies in a bank, in floats, for the first sample."""
+        if name in self.rows[True]:
+            return np.array([self.rows[True][name] * self.lanes])
+        group, lane = np.divmod(np.arange(channels), self.lanes if across else 1)
+        row = self.block(True) + group * self.block(False) + self.rows[False][name]
+        return row * self.lanes + lane

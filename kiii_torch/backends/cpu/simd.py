@@ -1,0 +1,197 @@
+"""Vector arithmetic for Numba, which has no vector type of its own.
+
+The kernels are ordinary Python functions that run once, while Numba compiles. Each operation on
+a `Value` emits an instruction. So a Python ``for`` over the wiring unrolls and a Python ``if``
+costs nothing, while `loop` and `when` are the loops and branches of the compiled code.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, Union
+
+from llvmlite import ir
+from numba.core import cgutils
+
+INT = ir.IntType(64)
+_INT32 = ir.IntType(32)
+_builder: ContextVar[Any] = ContextVar("builder")
+
+Operand = Union["Value", float]
+
+
+def _element(kind: ir.Type) -> ir.Type:
+    return kind.element if isinstance(kind, ir.VectorType) else kind
+
+
+def _is_integer(kind: ir.Type) -> bool:
+    return isinstance(_element(kind), ir.IntType)
+
+
+def _lift(operand: Operand, kind: ir.Type) -> ir.Value:
+    if isinstance(operand, Value):
+        return operand.code
+    number = int(operand) if _is_integer(kind) else float(operand)
+    return ir.Constant(kind, [number] * kind.count if isinstance(kind, ir.VectorType) else number)
+
+
+def _operator(integer: str, real: str, *prefix: str, swap: bool = False) -> Callable[..., "Value"]:
+    def method(self: "Value", other: Operand) -> "Value":
+        operands = [self.code, _lift(other, self.kind)]
+        emit = getattr(_builder.get(), integer if _is_integer(self.kind) else real)
+        return Value(emit(*prefix, *(reversed(operands) if swap else operands)))
+
+    return method
+
+
+class Value:
+    """A number, or a vector of numbers, that the compiled code will hold."""
+
+    def __init__(self, code: ir.Value) -> None:
+        self.code, self.kind = code, code.type
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swap=True)
+    __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swap=True)
+    __floordiv__, __mod__ = _operator("udiv", ""), _operator("urem", "")
+    __and__, __or__ = _operator("and_", ""), _operator("or_", "")
+    __lshift__, __rshift__ = _operator("shl", ""), _operator("lshr", "")
+    __lt__ = _operator("icmp_signed", "fcmp_ordered", "<")
+    __gt__ = _operator("icmp_signed", "fcmp_ordered", ">")
+    equals = _operator("icmp_signed", "fcmp_ordered", "==")
+
+    def __neg__(self) -> "Value":
+        return Value(_builder.get().fneg(self.code))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Value is not known while compiling: branch on it with when().")
+
+    def shuffle(self, lanes: Sequence[int]) -> "Value":
+        """The vector of the given lanes."""
+        order = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
+        return Value(_builder.get().shuffle_vector(self.code, self.code, order))
+
+    def splat(self, lanes: int) -> "Value":
+        """This number in every lane."""
+        empty = ir.Constant(ir.VectorType(self.kind, 1), None)
+        first = _builder.get().insert_element(empty, self.code, _INT32(0))
+        return Value(first).shuffle([0] * lanes)
+
+    def cast(self, kind: ir.Type) -> "Value":
+        """This number as a float of the given kind, which is no wider."""
+        builder = _builder.get()
+        return Value(
+            (builder.sitofp if _is_integer(self.kind) else builder.fptrunc)(self.code, kind)
+        )
+
+    def shift_bits(self, places: int, width: int) -> "Value":
+        """The floats, `width` bits each, whose bits are those of this vector shifted left."""
+        builder, kind = _builder.get(), ir.VectorType(ir.IntType(width), self.kind.count)
+        bits = builder.shl(builder.bitcast(self.code, kind), _lift(places, kind))
+        return Value(builder.bitcast(bits, self.kind))
+
+
+def constant(number: float | Sequence[float], kind: ir.Type = INT) -> Value:
+    """A number, or one number a lane, as a Value."""
+    return Value(ir.Constant(kind, number) if isinstance(number, Sequence) else _lift(number, kind))
+
+
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
+    """`yes` where the condition holds, and `no` elsewhere."""
+    kind = next((operand.kind for operand in (yes, no) if isinstance(operand, Value)), INT)
+    return Value(_builder.get().select(condition.code, _lift(yes, kind), _lift(no, kind)))
+
+
+def minimum(a: Value, b: Operand) -> Value:
+    """The smaller of the two."""
+    return where(a < b, a, b)
+
+
+def maximum(a: Value, b: Operand) -> Value:
+    """The larger of the two."""
+    return where(a > b, a, b)
+
+
+def _call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    builder = _builder.get()
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def fma(a: Value, b: Operand, c: Operand) -> Value:
+    """``a * b + c`` for vectors. Nothing else is fused, so equal code rounds equally anywhere."""
+    name = f"llvm.fmuladd.v{a.kind.count}{a.kind.element.intrinsic_name}"
+    return Value(_call(name, a.kind, a.code, _lift(b, a.kind), _lift(c, a.kind)))
+
+
+def dot(pairs: Iterable[tuple[Value, Value]], start: Value | None = None) -> Value:
+    """`start` plus the product of each pair, in order."""
+    for a, b in pairs:
+        start = a * b if start is None else fma(a, b, start)
+    if start is None:
+        raise ValueError("An empty sum needs a start.")
+    return start
+
+
+class Array:
+    """Memory, read and written as items of one kind. ``array + i`` starts i items further on."""
+
+    def __init__(self, address: Value, kind: ir.Type) -> None:
+        builder = _builder.get()
+        convert = builder.inttoptr if _is_integer(address.kind) else builder.bitcast
+        self.pointer, self.kind = convert(address.code, kind.as_pointer()), kind
+
+    @staticmethod
+    def local(kind: ir.Type, size: int = 1) -> "Array":
+        """An array on the stack. With fixed indices it lives in registers."""
+        return Array(Value(cgutils.alloca_once(_builder.get(), ir.ArrayType(kind, size))), kind)
+
+    def __add__(self, offset: Operand) -> "Array":
+        return Array(Value(_builder.get().gep(self.pointer, [_lift(offset, INT)])), self.kind)
+
+    def __getitem__(self, index: Operand) -> Value:
+        return Value(_builder.get().load((self + index).pointer))
+
+    def __setitem__(self, index: Operand, value: Operand) -> None:
+        _builder.get().store(_lift(value, self.kind), (self + index).pointer)
+
+    @property
+    def scalars(self) -> "Array":
+        """The same memory, a lane at a time."""
+        return Array(Value(self.pointer), _element(self.kind))
+
+    def poll(self) -> Value:
+        """The first item, which another thread may change."""
+        return Value(_builder.get().load_atomic(self.pointer, "monotonic", 8))
+
+
+def loop(stop: Operand, start: Operand = 0, step: Operand = 1) -> Iterator[Value]:
+    """``for i in loop(stop)`` compiles its body as a loop over ``range(start, stop, step)``."""
+    bounds = (_lift(bound, INT) for bound in (start, stop, step))
+    with cgutils.for_range_slice(_builder.get(), *bounds) as (index, _):
+        yield Value(index)
+
+
+def when(condition: Value) -> AbstractContextManager[Any]:
+    """``with when(condition)`` compiles its body as a branch."""
+    return _builder.get().if_then(condition.code)
+
+
+@contextmanager
+def emitting(builder: ir.IRBuilder) -> Iterator[None]:
+    """Send instructions to `builder`. On x86 they treat subnormals, which are slow, as zero."""
+    token = _builder.set(builder)
+    try:
+        if not builder.module.triple.startswith("x86_64"):
+            yield
+            return
+        flags = Array.local(_INT32, 2)
+        saved, changed = (Array(Value((flags + i).pointer), ir.IntType(8)).pointer for i in (0, 1))
+        _call("llvm.x86.sse.stmxcsr", ir.VoidType(), saved)
+        flags[1] = flags[0] | 0x8040
+        _call("llvm.x86.sse.ldmxcsr", ir.VoidType(), changed)
+        yield
+        _call("llvm.x86.sse.ldmxcsr", ir.VoidType(), saved)
+    finally:
+        _builder.reset(token)

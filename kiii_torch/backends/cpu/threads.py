@@ -1,0 +1,56 @@
+"""Run kernels side by side. Numba's own pool would break forks and reset torch's thread count."""
+
+import ctypes
+import multiprocessing
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import torch
+
+Task = Callable[[], None]
+
+_Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_openmp = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_HOME = os.getpid()
+
+
+def run_all(tasks: Sequence[Task], cancel: Callable[[], None], long: bool) -> None:
+    """Run the tasks at once. If they are `long`, Ctrl-C cancels them; if not, it waits for them."""
+    maybe_forked = os.getpid() != _HOME or multiprocessing.parent_process() is not None
+    if len(tasks) == 1 and not long:
+        tasks[0]()
+    elif long or maybe_forked or _openmp is None:  # OpenMP hangs in a forked child.
+        _on_new_threads(tasks, cancel)
+    else:
+        _on_torch_threads(tasks, _openmp)
+
+
+def _on_torch_threads(tasks: Sequence[Task], parallel: Callable[..., None]) -> None:
+    """Borrow torch's OpenMP team. It spins after every op, and would slow other threads down."""
+    waiting, errors = iter(tasks), []
+
+    def work(_: object) -> None:
+        try:
+            for task in waiting:
+                task()
+        except BaseException as error:  # ctypes would only print it.
+            errors.append(error)
+
+    parallel(_Member(work), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+
+
+def _on_new_threads(tasks: Sequence[Task], cancel: Callable[[], None]) -> None:
+    """Keep the calling thread out of the kernel, so that it can see a signal."""
+    with ThreadPoolExecutor(len(tasks), "kiii") as pool:
+        try:
+            futures = [pool.submit(task) for task in tasks]
+            while wait(futures, timeout=0.1).not_done:
+                pass
+        except BaseException:
+            cancel()
+            raise
+    for future in futures:
+        future.result()

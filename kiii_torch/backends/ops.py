@@ -1,0 +1,176 @@
+"""The fused back ends as ``torch.library`` ops, with their autograd, shape and vmap rules."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from kiii_torch.backends import checks
+from kiii_torch.backends.system import Run
+
+_MODULES = {"numba": "kiii_torch.backends.cpu", "triton": "kiii_torch.backends.cuda"}
+_TENSORS, _FIELDS = 5, len(Run._fields)  # A run is five tensors, and then its settings.
+_RUN = (
+    "Tensor inputs, Tensor state, Tensor values, Tensor? dense, Tensor? lengths, str encoded, "
+    "str record, SymInt frames, SymInt stride, str backend"
+)
+
+# torch.library.custom_op would import the whole compiler on its first call.
+_library = torch.library.Library("kiii_torch", "FRAGMENT")
+_library.define(
+    f"integrate({_RUN}, bool keep) -> (Tensor, Tensor, Tensor)", tags=torch.Tag.pt2_compliant_tag
+)
+_library.define(
+    f"integrate_backward({_RUN}, Tensor checkpoints, Tensor trace, Tensor final, bool by_values, "
+    "bool by_dense) -> (Tensor, Tensor, Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+_forward_op = torch.ops.kiii_torch.integrate.default
+_backward_op = torch.ops.kiii_torch.integrate_backward.default
+
+
+def forward_mode() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return forward_ad._current_level >= 0
+
+
+def _split(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    return Run(*arguments[:_FIELDS]), *arguments[_FIELDS:]
+
+
+def _refuse(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"The fused back ends have no {what}. Build the network with backend='torchdiffeq'."
+    )
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, ...]:
+    run, backend, keep = _split(arguments)
+    if forward_mode():  # torch would take the tangents to be zero.
+        raise _refuse("forward-mode derivative")
+    checks.before(run)
+    trace, final, checkpoints = import_module(_MODULES[backend]).forward(run, keep)
+    checks.after(run, final)
+    return trace, final, checkpoints
+
+
+def _backward(*arguments: Any) -> tuple[Tensor, ...]:
+    run, backend, checkpoints, *rest = _split(arguments)
+    if forward_mode():
+        raise _refuse("forward-mode derivative")
+    module = import_module(_MODULES[backend])
+    if not checkpoints.shape[1]:  # As when a program that was exported for inference is trained
+        checkpoints = module.forward(run, True)[2]
+    return tuple(module.backward(run, checkpoints, *rest))
+
+
+def _forward_shapes(*arguments: Any) -> tuple[Tensor, ...]:
+    run, _, keep = _split(arguments)
+    shapes = run.trace_shape, run.state.shape, run.checkpoint_shape(keep)
+    return tuple(map(run.state.new_empty, shapes))
+
+
+def _backward_shapes(*arguments: Any) -> tuple[Tensor, ...]:
+    run, *_, by_values, by_dense = _split(arguments)
+    values = run.state.shape[0], run.values.shape[1] if by_values else 0
+    shapes = run.inputs.shape, run.state.shape, values, run.dense.shape if by_dense else (0,)
+    return tuple(map(run.state.new_empty, shapes))
+
+
+def _vmap_rule(op: Callable[..., tuple[Tensor, ...]]) -> Callable[..., Any]:
+    """Fold the mapped axis into the batch; or loop, where each entry has its own dense matrix."""
+    dense = Run._fields.index("dense")
+
+    def rule(info: Any, axes: Sequence[int | None], *arguments: Any) -> Any:
+        size = info.batch_size
+        if axes[dense] is not None or (op is _backward_op and arguments[-1]):
+            entries = [
+                op(*(a if axis is None else a.select(axis, i) for a, axis in zip(arguments, axes)))
+                for i in range(size)
+            ]
+            return tuple(map(torch.stack, zip(*entries))), 0
+        stacked = [
+            (a.expand(size, *a.shape) if axis is None else a.movedim(axis, 0))
+            if isinstance(a, Tensor) and i != dense
+            else None
+            for i, (a, axis) in enumerate(zip(arguments, axes))
+        ]
+        batch = Run(*stacked[:_FIELDS]).state.shape[1]  # type: ignore[arg-type]
+        folded = [
+            a if s is None else s.expand(size, batch, *s.shape[2:]).flatten(0, 1)
+            for a, s in zip(arguments, stacked)
+        ]
+        results = op(*folded)
+        return (
+            tuple(r.unflatten(0, (size, batch)) if r.ndim > 1 else r for r in results),
+            tuple(0 if r.ndim > 1 else None for r in results),
+        )
+
+    return rule
+
+
+# The ops have autograd rules of their own, but torch.func needs them as Functions.
+
+
+class _Differentiate(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        return _backward_op(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        raise _refuse("second derivative")
+
+
+class _Integrate(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        return _forward_op(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.mark_non_differentiable(output[2])
+        ctx.save_for_backward(*inputs[:_TENSORS], output[2])
+        ctx.settings = inputs[_TENSORS:-1]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        *tensors, checkpoints = ctx.saved_tensors
+        _, _, by_values, by_dense, *others = ctx.needs_input_grad
+        differentiate = _backward_op if torch.compiler.is_compiling() else _Differentiate.apply
+        inputs, state, values, dense = differentiate(
+            *tensors, *ctx.settings, checkpoints, *gradients[:2], by_values, by_dense
+        )
+        values = values.sum_to_size(tensors[2].shape) if by_values else None
+        return inputs, state, values, dense if by_dense else None, *(None for _ in others)
+
+
+for _op, _impl, _shapes, _function in (
+    (_forward_op, _forward, _forward_shapes, _Integrate),
+    (_backward_op, _backward, _backward_shapes, _Differentiate),
+):
+    _library.impl(_op, _impl, "CompositeExplicitAutograd")
+    torch.library.register_fake(_op, _shapes, lib=_library)
+    torch.library.register_vmap(_op, _vmap_rule(_op), lib=_library)
+    torch.library.register_autograd(
+        _op, _function.backward, setup_context=_function.setup_context, lib=_library
+    )
+
+
+def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
+    """The trace and the final state from a fused back end, open to autograd."""
+    keep = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in run[:4])
+    direct = torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active()
+    trace, final, _ = (_forward_op if direct else _Integrate.apply)(*run, backend, keep)
+    return trace, final

@@ -1,0 +1,175 @@
+"""What every back end is given: the equations of a network, and the tensors of one run."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from kiii_torch.wiring import Link, Node, Wiring
+
+X_MAX = 10.0
+"""Q reads any state above this as this, so that its exponentials cannot overflow."""
+
+CHECKPOINT_STEPS = 32
+"""The fused back ends keep one state in this many steps for their backward pass."""
+
+Scale = Literal["one", "mean", "others", "-others"]
+
+
+class Term(NamedTuple):
+    """``weight * scale * output of source`` in the drive of a target.
+
+    A `summed` term takes the source's sum over its channels, and any other the source in the
+    target's own channel. Every link but the dense one is one or two of these, and swapping target
+    and source gives the terms of the backward pass.
+    """
+
+    target: str
+    source: str
+    weight: str | float
+    scale: Scale = "one"
+    summed: bool = False
+
+
+def scales(channels: int) -> dict[Scale, float]:
+    """The value of each `Term.scale`."""
+    others = 1 / (channels - 1) if channels > 1 else 0.0
+    return {"one": 1.0, "mean": 1 / channels, "others": others, "-others": -others}
+
+
+@dataclass(frozen=True)
+class System:
+    """A wiring at a size, and how a frame is cut into `substeps` steps of `step` ms."""
+
+    wiring: Wiring
+    channels: int
+    plastic: bool
+    step: float
+    substeps: int
+
+    def encode(self) -> str:
+        """This system as text, which an op can take and an exported program can store."""
+        return json.dumps(asdict(self), default=float)
+
+    @staticmethod
+    @cache
+    def decode(text: str) -> "System":
+        """The inverse of `encode`."""
+        fields = json.loads(text)
+        wiring = fields.pop("wiring")
+        nodes = [Node(**node | {"rates": tuple(node["rates"])}) for node in wiring["nodes"]]
+        links = [Link(**link) for link in wiring["links"]]
+        return System(Wiring(nodes, links, wiring["output"]), **fields)
+
+    def __hash__(self) -> int:  # Back ends look a system up on every call: spare them the wiring.
+        return hash((self.channels, self.plastic, self.step, len(self.wiring.links)))
+
+    @cached_property
+    def dense(self) -> Link | None:
+        """The link that the dense matrix stands in for."""
+        return self.wiring.plastic if self.plastic else None
+
+    @cached_property
+    def columns(self) -> dict[str, range]:
+        """Where each node lies in a flat state."""
+        return self.wiring.columns(self.channels)
+
+    @cached_property
+    def rate_columns(self) -> list[int]:
+        """Where the rates lie among the parameter values."""
+        return sorted(map(self.wiring.parameters.index, self.wiring.rates))
+
+    @cached_property
+    def lower_bounds(self) -> np.ndarray:
+        """What each parameter value must exceed."""
+        positive = self.wiring.positive
+        return np.array([0 if name in positive else -np.inf for name in self.wiring.parameters])
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """All links but the dense one."""
+        central, terms = self.wiring.central, []
+        for link in self.wiring.links:
+            term = Term(link.target, link.source, link.weight)
+            if link is self.dense:
+                continue
+            if link.kind != "direct":  # The others are all channels less the own one.
+                terms += [
+                    term._replace(scale="others", summed=True),
+                    term._replace(scale="-others"),
+                ]
+            elif (link.target in central) == (link.source in central):
+                terms.append(term)
+            else:
+                terms.append(
+                    term._replace(scale="mean" if link.target in central else "one", summed=True)
+                )
+        return tuple(terms)
+
+
+class Run(NamedTuple):
+    """The arguments of one integration, in the order in which the ops take them.
+
+    Attributes:
+        inputs: (batch, frames, channels), with one more column if there is central noise. With a
+            time axis of 1, that frame is held throughout.
+        state: (batch, 2, nodes): x and x' at the start.
+        values: (1 or batch, parameters), in the order of `Wiring.parameters`. Time constants come
+            as their reciprocals, so a back end sees only rates.
+        dense: (channels, channels), [i, j] from j to i, for a plastic system.
+        lengths: (batch,) int64: the frame count at which each sample stops.
+        encoded: The encoded `System`.
+        record: The nodes to trace, one name a line. The trace is (batch, frames // stride, their
+            columns side by side), and zero past a sample's length.
+        frames: How many frames to run.
+        stride: Trace the end of every stride-th frame.
+    """
+
+    inputs: Tensor
+    state: Tensor
+    values: Tensor
+    dense: Tensor | None
+    lengths: Tensor | None
+    encoded: str
+    record: str
+    frames: int
+    stride: int
+
+    @property
+    def system(self) -> System:
+        """The decoded system."""
+        return System.decode(self.encoded)
+
+    @property
+    def recorded(self) -> list[range]:
+        """The state columns of each traced node."""
+        return [self.system.columns[name] for name in self.record.split("\n")]
+
+    @property
+    def trace_shape(self) -> tuple[int, int, int]:
+        """The shape of the trace."""
+        return self.state.shape[0], self.frames // self.stride, sum(map(len, self.recorded))
+
+    def checkpoint_shape(self, keep: bool) -> tuple[int, ...]:
+        """The shape of the states before steps 0, CHECKPOINT_STEPS, and so on, if they are kept."""
+        count = (self.frames * self.system.substeps + CHECKPOINT_STEPS - 1) // CHECKPOINT_STEPS
+        return self.state.shape[0], count if keep else 0, *self.state.shape[1:]
+
+
+class Gradients(NamedTuple):
+    """What a fused backward pass returns. A gradient that was not asked for has no elements.
+
+    Attributes:
+        inputs: Shaped like the inputs.
+        state: Shaped like the state.
+        values: (batch, parameters), a row a sample even where the samples share their values.
+        dense: (channels, channels), summed over the batch.
+    """
+
+    inputs: Tensor
+    state: Tensor
+    values: Tensor
+    dense: Tensor
