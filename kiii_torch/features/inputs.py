@@ -1,0 +1,25 @@
+"""What the feature layers ask of their input."""
+
+import torch
+from torch import Tensor
+
+
+def floating(x: Tensor) -> Tensor:
+    """`x` in float32 or, if it is so already, float64. FFTs refuse half precision."""
+    if not isinstance(x, Tensor) or x.is_complex():
+        kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(f"The input must be a real tensor, not {kind}. Use torch.as_tensor().")
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def traces(x: Tensor, frames: int, reason: str) -> Tensor:
+    """`x` as floats, or an error unless it is a batch of traces of at least `frames` frames."""
+    x = floating(x)
+    if x.ndim != 3:
+        raise ValueError(f"Traces must have shape (batch, time, channels), not {tuple(x.shape)}.")
+    if x.shape[1] < frames:
+        raise ValueError(
+            f"{reason} needs traces of at least {frames} frames, but (batch, time, channels) is "
+            f"{tuple(x.shape)}. Use a longer run, or check the order of the axes."
+        )
+    return x

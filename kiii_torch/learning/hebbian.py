@@ -1,0 +1,128 @@
+"""Hebbian learning and habituation: Eq. 3 to 7 of Obayashi et al. (2016)."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, distributed
+
+from kiii_torch import arguments
+from kiii_torch.features import SegmentSD, summarise
+from kiii_torch.networks import KSet
+
+
+class Report(NamedTuple):
+    """What a call of `Hebbian.fit` did.
+
+    Attributes:
+        epochs: How many passes it made over the patterns.
+        converged: Whether it stopped because the last pass left the weights as they were.
+        strengthened: How often Eq. 6 fired, counted by pair of channels and update.
+        habituated: How often Eq. 7 did.
+    """
+
+    epochs: int
+    converged: bool
+    strengthened: int
+    habituated: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hebbian:
+    """Strengthen the lateral weights between channels that are active together; weaken the rest.
+
+    A channel is active if its segment SD is above ``1 + bias`` times the mean over all channels.
+
+    Args:
+        growth: h_Heb, the factor for a pair of active channels (Eq. 6).
+        habituation: h_hab, the factor for every other pair (Eq. 7).
+        bias: K.
+        mode: "single" updates after each pattern, as the paper does. "batch" updates once an epoch,
+            and a pair grows if any pattern activates both of its channels.
+        floor: Habituation stops at this multiple of the untrained weight.
+        ceiling: Growth stops at this multiple of it.
+        tolerance: Learning stops when an epoch moves no weight by more than this multiple of it.
+        duration: How long each pattern is held, in ms.
+        segments: S, the number of segments of the SD.
+        sync: In batch mode, and in a ``torch.distributed`` job, learn from the patterns of all
+            ranks together. Every rank must then make the call.
+    """
+
+    growth: float = 1.2
+    habituation: float = 0.8607
+    bias: float = 0.4
+    mode: Literal["batch", "single"] = "batch"
+    floor: float = 0.5
+    ceiling: float = 2.5
+    tolerance: float = 1e-4
+    duration: float = 300.0
+    segments: int = 5
+    sync: bool = True
+
+    def __post_init__(self) -> None:
+        arguments.real("growth", self.growth, least=1)
+        arguments.real("habituation", arguments.positive("habituation", self.habituation), 0, 1)
+        arguments.real("bias", self.bias, least=-1)
+        arguments.real("floor", self.floor, 0, 1)
+        arguments.real("ceiling", self.ceiling, least=1)
+        arguments.real("tolerance", self.tolerance, least=0)
+        arguments.positive("duration", self.duration)
+        arguments.whole("segments", self.segments)
+        if self.mode not in ("batch", "single"):
+            raise ValueError(f"mode must be 'batch' or 'single', not {self.mode!r}.")
+
+    @torch.no_grad()
+    def fit(self, net: KSet, patterns: Tensor, epochs: int = 5) -> Report:
+        """Learn ``net.lateral`` in place from (batch, channels) patterns, for at most `epochs`.
+
+        If an error or Ctrl-C ends it early, the weights are as they were before the call.
+        """
+        if not isinstance(net, KSet):
+            raise TypeError(
+                f"Hebbian learning needs the network itself, not a {type(net).__name__}. That of "
+                "a KIIIFeatures is its .net, and that of a DistributedDataParallel its .module."
+            )
+        if not net.system.plastic:
+            raise ValueError("Hebbian learning needs a network built with plastic=True.")
+        arguments.whole("epochs", epochs, least=0)
+        original = net.lateral.clone()
+        try:
+            return self._learn(net, patterns, epochs)
+        except BaseException:
+            net.lateral.copy_(original)
+            raise
+
+    def _learn(self, net: KSet, patterns: Tensor, epochs: int) -> Report:
+        pairs = net.channels * (net.channels - 1) // 2
+        strengthened = updates = epoch = 0
+        converged = False
+        while epoch < epochs and not converged:
+            before = net.lateral.clone()
+            for batch in patterns.split(1) if self.mode == "single" else [patterns]:
+                together = self._active_together(net, batch)
+                if together is not None:
+                    self._update(net, together)
+                    strengthened += int(together.triu(1).sum())
+                    updates += 1
+            change = (net.lateral - before).abs().max()
+            converged = bool(change <= self.tolerance * abs(net.uniform_lateral))
+            epoch += 1
+        return Report(epoch, converged, strengthened, updates * pairs - strengthened)
+
+    def _active_together(self, net: KSet, patterns: Tensor) -> Tensor | None:
+        """Which pairs of channels some pattern activates; or None if there is no pattern."""
+        activity = summarise(net, patterns, SegmentSD(self.segments), self.duration)
+        active = (activity > (1 + self.bias) * activity.mean(1, keepdim=True)).float()
+        counts, seen = (active.T @ active).float(), active.new_tensor(len(active))
+        joined = self.sync and self.mode == "batch"
+        if joined and distributed.is_available() and distributed.is_initialized():
+            distributed.all_reduce(counts)
+            distributed.all_reduce(seen)
+        return counts > 0 if seen else None
+
+    def _update(self, net: KSet, together: Tensor) -> None:
+        """Eq. 6 and 7. A weight that an optimiser took past a bound is never pulled back to it."""
+        size, unit = net.lateral.abs(), abs(net.uniform_lateral)
+        grown = (size * self.growth).clamp(max=self.ceiling * unit).maximum(size)
+        shrunk = (size * self.habituation).clamp(min=self.floor * unit).minimum(size)
+        net.lateral.copy_(torch.where(together, grown, shrunk).copysign(net.lateral))

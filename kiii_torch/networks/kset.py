@@ -1,0 +1,244 @@
+"""Any K-set as a recurrent layer."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiii_torch import arguments, backends
+from kiii_torch.backends.system import Run, System
+from kiii_torch.networks.noise import Noise
+from kiii_torch.networks.parameters import Parameters
+from kiii_torch.networks.state import State
+from kiii_torch.wiring import Wiring
+
+MAX_CHANNELS, MAX_PLASTIC_CHANNELS, MAX_SUBSTEPS = 1_000_000, 20_000, 1_000_000
+
+
+class KSet(Parameters):
+    """A network of second-order nodes, wired as `wiring` says. Time is in ms.
+
+    Each parameter is a tensor attribute of the same name, and is in the ``state_dict``.
+
+    Args:
+        wiring: The nodes and links.
+        channels: The number of input channels, up to 1,000,000, or 20,000 with `plastic`.
+        params: A value for each of the wiring's parameters.
+        dt: How long each frame of the input is held.
+        max_step: A frame is integrated in equal steps no longer than this.
+        method: A torchdiffeq method. The fused back ends have "rk4", the 3/8 rule.
+        noise: Receptor and central noise. None is none.
+        plastic: Give the wiring's plastic link a dense matrix, ``lateral``, whose entry [i, j] is
+            the weight from channel j to channel i. Otherwise the cost is linear in `channels`.
+        trainable: The parameters, "lateral" among them, that become ``nn.Parameter``s.
+        backend: "torchdiffeq", "numba", "triton", or "auto" for the fastest that fits each call.
+    """
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        channels: int,
+        params: Mapping[str, float],
+        *,
+        dt: float = 1.0,
+        max_step: float = 0.5,
+        method: str = "rk4",
+        noise: Noise | None = None,
+        plastic: bool = False,
+        trainable: Iterable[str] = (),
+        backend: str = "auto",
+    ) -> None:
+        limit = MAX_PLASTIC_CHANNELS if plastic else MAX_CHANNELS
+        channels = arguments.whole("channels", channels, 1, limit)
+        dt, max_step = arguments.positive("dt", dt), arguments.positive("max_step", max_step)
+        ratio = arguments.real("dt / max_step", dt / max_step, 0, MAX_SUBSTEPS)
+        substeps = math.ceil(ratio * (1 - 1e-9))  # In floats, 1.1 / 0.1 is more than 11.
+        backends.check_choice(backend, method)
+        if noise is not None and not isinstance(noise, Noise):
+            raise TypeError(f"noise must be None or a Noise, such as Noise(seed=0), not {noise!r}.")
+        if plastic and wiring.plastic is None:
+            raise ValueError("plastic=True needs a wiring with a link of kind 'plastic'.")
+
+        system = System(wiring, channels, bool(plastic), dt / substeps, substeps)
+        super().__init__(system, params, trainable)
+        self.method, self.noise, self.backend = method, noise, backend
+        self._dt, self._encoded, self._output = dt, system.encode(), wiring.output
+        self._widths = {name: len(span) for name, span in system.columns.items()}
+        self._nodes = sum(self._widths.values())
+
+    @property
+    def channels(self) -> int:
+        """The number of input channels."""
+        return self.system.channels
+
+    @property
+    def dt(self) -> float:
+        """The length of a frame, in ms."""
+        return self._dt
+
+    @property
+    def wiring(self) -> Wiring:
+        """The nodes and links."""
+        return self.system.wiring
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        """Where each node lies in a state: ``state.x[:, net.columns["M1"]]``."""
+        return {name: slice(span.start, span.stop) for name, span in self.system.columns.items()}
+
+    def initial_state(self, batch: int) -> State:
+        """A batch at rest: all zeros, with new keys for its noise."""
+        like = getattr(self, self._names[0])
+        key = torch.arange(batch, device=like.device)
+        if self.noise is not None:
+            key = key + self.noise.first_key(like.device)
+        x = like.new_zeros((batch, self._nodes))
+        return State(x, torch.zeros_like(x), key, torch.zeros_like(key))
+
+    def forward(
+        self,
+        x: Tensor,
+        state: State | None = None,
+        *,
+        lengths: Tensor | Sequence[int] | None = None,
+        record: str | Sequence[str] | None = None,
+        stride: int = 1,
+    ) -> tuple[Any, State]:
+        """Run a sequence. Feeding it in chunks, with the state passed on, gives the same result.
+
+        Args:
+            x: (batch, time, channels): the receptor input, each frame held for ``dt`` ms.
+            state: Where to start. None is `initial_state`.
+            lengths: Each sample's number of frames. Later frames are ignored and come back as 0,
+                and the state that is returned is the one after a sample's own last frame.
+            record: A node's name for its trace, or a list of names for a dict of traces.
+            stride: Keep every stride-th frame of this call: ``[:, stride - 1 :: stride]``.
+
+        Returns:
+            The output node's x at the end of each frame, as (batch, time, channels), and the final
+            state. The trace of a central node is 1 wide.
+        """
+        self._check_input(x, "(batch, time, channels)", 3)
+        return self._run(x, x.shape[1], state, lengths, record, stride)
+
+    def present(
+        self,
+        patterns: Tensor,
+        duration: float = 300.0,
+        *,
+        state: State | None = None,
+        record: str | Sequence[str] | None = None,
+        stride: int = 1,
+    ) -> Any:
+        """The trace while (batch, channels) patterns are held for `duration` ms, in whole frames.
+
+        The other arguments are those of `forward`.
+        """
+        self._check_input(patterns, "(batch, channels)", 2)
+        if not self.dt / 2 < duration < math.inf:
+            raise ValueError(
+                f"duration must be finite and at least dt = {self.dt} ms, not {duration}."
+            )
+        return self._run(patterns[:, None], round(duration / self.dt), state, None, record, stride)[
+            0
+        ]
+
+    def _run(
+        self,
+        x: Tensor,
+        frames: int,
+        state: State | None,
+        lengths: Tensor | Sequence[int] | None,
+        record: str | Sequence[str] | None,
+        stride: int,
+    ) -> tuple[Any, State]:
+        batch, values = x.shape[0], self._values()
+        if x.device != values.device:
+            raise ValueError(
+                f"The input is on {x.device} and the network on {values.device}. Use .to()."
+            )
+        if values.shape[0] != 1 and values.shape[0] != batch:
+            raise ValueError(
+                f"This sweep has {values.shape[0]} rows, but the batch has {batch}. Match them."
+            )
+        if isinstance(stride, (bool, float)) or stride < 1:
+            raise ValueError(f"stride must be a whole number, at least 1, not {stride!r}.")
+        names = self._recorded(record)
+        state = self.initial_state(batch) if state is None else self._checked_state(state, x)
+        lengths = None if lengths is None else _checked_lengths(lengths, x)
+
+        dtype = torch.promote_types(x.dtype, values.dtype)
+        inputs = x.to(dtype)
+        if self.noise is not None:
+            inputs = self.noise.added_to(inputs, state, frames)
+        start = torch.stack([state.x.to(dtype), state.v.to(dtype)], 1)
+        dense = self._dense().to(dtype) if self.system.plastic else None
+        settings = self._encoded, "\n".join(names), frames, stride
+        run = Run(inputs, start, values.to(dtype), dense, lengths, *settings)
+        trace, final = backends.integrate(run, self.backend, self.method)
+
+        elapsed = frames if lengths is None else lengths
+        state = State(final[:, 0], final[:, 1], state.key, state.frame + elapsed)
+        if record is None or isinstance(record, str):
+            return trace, state
+        return dict(zip(names, trace.split([self._widths[name] for name in names], 2))), state
+
+    def _recorded(self, record: str | Sequence[str] | None) -> list[str]:
+        if record is None:
+            return [self._output]
+        names = [record] if isinstance(record, str) else list(record)
+        if not names or any(name not in self._widths for name in names):
+            raise ValueError(f"record must name some of {', '.join(self._widths)}, not {record!r}.")
+        return names
+
+    def _check_input(self, x: Tensor, layout: str, ndim: int) -> None:
+        if not isinstance(x, Tensor) or x.is_complex():
+            kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"The input must be a real tensor, not {kind}. Use torch.as_tensor().")
+        if x.ndim == ndim and x.shape[-1] == self.channels:
+            return
+        remedy = f"Give it {self.channels} channels, or build a network with as many as it has."
+        if x.ndim == 2 and ndim == 3:
+            remedy = "Add a batch axis with x[None], or hold static patterns with net.present(x)."
+        elif x.ndim != ndim:
+            remedy = "Sequences go to net(x), and a single pattern needs a batch axis: x[None]."
+        elif x.shape[-2] == self.channels:
+            remedy = "If its last two axes are swapped, use x.transpose(-1, -2)."
+        raise ValueError(
+            f"The input must have shape {layout} with {self.channels} channels, "
+            f"not {tuple(x.shape)}. {remedy}"
+        )
+
+    def _checked_state(self, state: State, x: Tensor) -> State:
+        if not isinstance(state, State):
+            raise TypeError(
+                f"state must be a State that a call returned, not {type(state).__name__}."
+            )
+        batch = x.shape[0]
+        shapes = [(batch, self._nodes), (batch, self._nodes), (batch,), (batch,)]
+        for name, field, shape in zip(State._fields, state, shapes):
+            if field.shape != shape or field.device != x.device:
+                raise ValueError(
+                    f"state.{name} has shape {tuple(field.shape)} on {field.device}, but this "
+                    f"network and batch need {shape} on {x.device}. Pass the state that this "
+                    "network returned for this batch, or None to start from rest."
+                )
+        return state
+
+    def extra_repr(self) -> str:
+        options = {"noise": self.noise, "plastic": self.system.plastic, "trainable": self.trainable}
+        chosen = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return f"{self.channels}, dt={self.dt}, method={self.method!r}{chosen}"
+
+
+def _checked_lengths(lengths: Tensor | Sequence[int], x: Tensor) -> Tensor:
+    lengths = torch.as_tensor(lengths, device=x.device)
+    whole = not (lengths.is_floating_point() or lengths.dtype == torch.bool) or x.shape[0] == 0
+    if lengths.shape != x.shape[:1] or not whole:
+        raise ValueError(
+            f"lengths must be {x.shape[0]} whole numbers, one a sample, not {lengths.dtype} of "
+            f"shape {tuple(lengths.shape)}."
+        )
+    return lengths.long()

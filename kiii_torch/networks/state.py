@@ -1,0 +1,30 @@
+"""What a network carries from one call to the next."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.utils import _pytree
+
+
+class State(NamedTuple):
+    """The state of a batch. Every field has the batch first, so its rows can be picked or joined.
+
+    Attributes:
+        x: (batch, nodes): the state of every node. ``net.columns`` says where each one lies.
+        v: (batch, nodes): dx/dt, per ms.
+        key: (batch,) int64: the key of each row's noise.
+        frame: (batch,) int64: how many frames each row has run.
+    """
+
+    x: Tensor
+    v: Tensor
+    key: Tensor
+    frame: Tensor
+
+    def detach(self) -> "State":
+        """The same state, cut from the autograd graph, for truncated backpropagation."""
+        return State(*(field.detach() for field in self))
+
+
+# torch.export.save has to name the type of each output.
+_pytree._register_namedtuple(State, serialized_type_name="kiii_torch.State")
