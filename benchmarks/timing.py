@@ -1,0 +1,27 @@
+"""What the benchmarks share: a timer, and Markdown tables."""
+
+import time
+
+
+def best(function, seconds=1.0, runs=3):
+    """The shortest time of a call, after one to warm up, over `seconds` and at least `runs`."""
+    function()
+    times, start = [], time.perf_counter()
+    while len(times) < runs or time.perf_counter() - start < seconds:
+        before = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - before)
+    return min(times)
+
+
+def header(*names):
+    """Start a table."""
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    """Add a row to it. Floats get three digits."""
+    texts = (f"{float(f'{c:.3g}'):,g}" if isinstance(c, float) else str(c) for c in cells)
+    print("|", " | ".join(texts), "|", flush=True)

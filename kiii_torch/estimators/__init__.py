@@ -1,0 +1,5 @@
+"""scikit-learn estimators."""
+
+from kiii_torch.estimators.paper import PaperClassifier
+
+__all__ = ["PaperClassifier"]
