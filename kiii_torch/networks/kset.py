@@ -154,7 +154,7 @@ class KSet(Parameters):
         record: str | Sequence[str] | None,
         stride: int,
     ) -> tuple[Any, State]:
-        batch, values = x.shape[0], self._values()
+        batch, values = x.shape[0], self.packed_values()
         if x.device != values.device:
             raise ValueError(
                 f"The input is on {x.device} and the network on {values.device}. Use .to()."
@@ -174,7 +174,7 @@ class KSet(Parameters):
         if self.noise is not None:
             inputs = self.noise.added_to(inputs, state, frames)
         start = torch.stack([state.x.to(dtype), state.v.to(dtype)], 1)
-        dense = self._dense().to(dtype) if self.system.plastic else None
+        dense = self.dense_lateral().to(dtype) if self.system.plastic else None
         settings = self._encoded, "\n".join(names), frames, stride
         run = Run(inputs, start, values.to(dtype), dense, lengths, *settings)
         trace, final = backends.integrate(run, self.backend, self.method)

@@ -112,7 +112,7 @@ class Parameters(nn.Module):
             return tensor.abs().clamp(*self._ranges[name])
         return tensor
 
-    def _values(self) -> Tensor:
+    def packed_values(self) -> Tensor:
         """All parameters as `Run.values`."""
         columns = torch.broadcast_tensors(*[self.value(name) for name in self._names])
         values = torch.stack(columns, -1).view(-1, len(columns))
@@ -124,7 +124,7 @@ class Parameters(nn.Module):
         others, times = values.split_with_sizes([len(columns) - self._times, self._times], 1)
         return torch.cat([others, times.reciprocal()], 1)
 
-    def _dense(self) -> Tensor:
+    def dense_lateral(self) -> Tensor:
         """`lateral` without its diagonal, which therefore gets no gradient."""
         dense = self.lateral.clone()
         dense.diagonal().zero_()
