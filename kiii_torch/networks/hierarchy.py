@@ -1,9 +1,64 @@
 """Freeman's hierarchy of K-sets, ready wired."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kiii_torch.networks.kset import KSet
-from kiii_torch.wiring import KIII_WIRING, KIIIParams
+from kiii_torch.wiring import KIII_WIRING, KIIIParams, lower
+
+Changes = Mapping[str, float] | None
+
+
+def _changed(defaults: dict[str, float], params: Changes) -> dict[str, float]:
+    if params is not None and not isinstance(params, Mapping):
+        raise TypeError(f"params must be a dict of the values to change, not {params!r}.")
+    return {**defaults, **(params or {})}
+
+
+class K0(KSet):
+    """One population, X, in each channel: a second-order filter with the rates a and b.
+
+    Args:
+        channels: The number of sets. The plastic link joins X to X, with the weight ``w_l``.
+        params: Changes to a=0.22, b=0.72, q=5, the input gain k=1, and w_l=0.
+        **options: The keywords of `KSet`. Central noise goes to every X.
+    """
+
+    def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
+        super().__init__(lower.K0_WIRING, channels, _changed(lower.K0_DEFAULTS, params), **options)
+
+
+class KI(KSet):
+    """Two populations of one sign, X1 and X2, that drive each other. X1 is input and output.
+
+    A single set rests stably at zero while ``w_12 * w_21 < 1``. Negative weights make it an
+    inhibitory KI.
+
+    Args:
+        channels: The number of sets. The plastic link joins X1 to X1, with the weight ``w_l``.
+        params: Changes to those of `K0`, and to w_12=0.9 (from X2 to X1) and w_21=0.9.
+        **options: The keywords of `KSet`. Central noise goes to every X1.
+    """
+
+    def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
+        super().__init__(lower.KI_WIRING, channels, _changed(lower.KI_DEFAULTS, params), **options)
+
+
+class KII(KSet):
+    """An oscillator of an excitatory KI (M1, M2) and an inhibitory one (G1, G2).
+
+    A layer of them is the olfactory bulb of the `KIII`. M1 is input and output.
+
+    Args:
+        channels: The number of sets. The plastic link joins M1 to M1, with the weight ``w_mml``.
+        params: Changes to a, b, q and k, as in `K0`, and to w_mm, w_mg, w_gm, w_gg, w_mml and
+            w_ggl, which start as in `KIIIParams`.
+        **options: The keywords of `KSet`. Central noise goes to every M1.
+    """
+
+    def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
+        values = _changed(lower.KII_DEFAULTS, params)
+        super().__init__(lower.KII_WIRING, channels, values, **options)
 
 
 class KIII(KSet):
