@@ -1,0 +1,21 @@
+"""The texture model of Zhang, Li and Freeman (2008)."""
+
+from typing import TYPE_CHECKING, Any
+
+from kiii_torch.texture.dataset import TextureDataset
+from kiii_torch.texture.generator import TextureGenerator
+from kiii_torch.texture.palettes import PALETTES
+from kiii_torch.texture.sheets import contact_sheet
+
+if TYPE_CHECKING:
+    from kiii_torch.texture.transform import RandomTextureBlend
+
+__all__ = ["PALETTES", "RandomTextureBlend", "TextureDataset", "TextureGenerator", "contact_sheet"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "RandomTextureBlend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kiii_torch.texture.transform import RandomTextureBlend  # This brings in torchvision.
+
+    return RandomTextureBlend

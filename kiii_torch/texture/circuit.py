@@ -1,0 +1,103 @@
+"""The 20 nodes of the texture model of Zhang, Li and Freeman (2008), and how they run."""
+
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+GROUPS = 3
+_GROUP = ("M1", "P", "M2", "G1", "G2")
+_CENTRAL = ("E1", "E2", "I1", "I2", "C")
+
+# Each node's sources. "-" is a minus sign in the equation, and "*" means the other two groups.
+# M1 to G2 are Eq. 4. The rest follows the KIII, with E1 and C feeding back.
+_SOURCES = {
+    "P": "*P E1",
+    "M1": "P M2 *M1 -G1 -G2",
+    "M2": "M1 G1",
+    "G1": "M2 M1 G2 -*G1 E1 C",
+    "G2": "G1 M1",
+    "E1": "M1 E2 -I1 -I2",
+    "E2": "E1 -I1",
+    "I1": "E1 E2 -I2 C",
+    "I2": "E1 -I1",
+    "C": "-I1",
+}
+
+NODES = [(name, group) for name in _GROUP for group in range(GROUPS)] + [
+    (name, None) for name in _CENTRAL
+]
+DRIVEN = 2 * GROUPS  # The first nodes, M1 and P, each hear their own group's receptor.
+
+
+def _signs() -> np.ndarray:
+    signs = np.zeros((len(NODES), len(NODES)))
+    for i, (target, group) in enumerate(NODES):
+        for source in _SOURCES[target].split():
+            for j, (name, other) in enumerate(NODES):
+                apart = None not in (group, other) and group != other
+                if name == source.lstrip("-*") and apart == ("*" in source):
+                    signs[i, j] = -1 if source.startswith("-") else 1
+    return signs
+
+
+SIGNS = _signs()  # [i, j] is the sign of the link from j to i, or 0.
+PARAMETERS = np.count_nonzero(SIGNS) + DRIVEN + len(NODES)
+
+
+@cache
+def schedule(sweeps: int) -> tuple[np.ndarray, ...]:
+    """The nodes that each sweep must compute at every pixel.
+
+    Those are the ones that a receptor has reached, and that can still reach an M1. The others
+    are the same at every pixel, or unused.
+    """
+    linked, index = SIGNS != 0, np.arange(len(NODES))
+    reached, needed = [index < DRIVEN], [index < GROUPS]
+    for _ in range(sweeps - 1):
+        reached.append(linked[:, reached[-1]].any(1) | reached[0])
+        needed.insert(0, linked[needed[0]].any(0))
+    return tuple(np.flatnonzero(r & n) for r, n in zip(reached, needed))
+
+
+class Circuit(NamedTuple):
+    """One set of weights, reduced to the work that differs between pixels.
+
+    The a of sin(a u) is multiplied into every field.
+    """
+
+    gains: np.ndarray  # (6,), from the receptors to the driven nodes.
+    thresholds: np.ndarray  # (6,), of the driven nodes.
+    layers: list[tuple[np.ndarray, np.ndarray]]  # The bias and matrix of each later sweep.
+
+    def tensors(self, like: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The layers, with the device and dtype of `like`."""
+        return [(like.new_tensor(bias), like.new_tensor(matrix)) for bias, matrix in self.layers]
+
+
+def assemble(parameters: np.ndarray, frequency: float, sweeps: int) -> Circuit:
+    """The circuit for 6 receptor weights, 20 thresholds and then the weights of the links."""
+    gains, thresholds, links = np.split(frequency * parameters, [DRIVEN, DRIVEN + len(NODES)])
+    weights = SIGNS.copy()
+    weights[SIGNS != 0] *= links
+    state, layers = np.sin(-thresholds), []
+    for sources, targets in pairwise(schedule(sweeps)):
+        state[sources] = 0  # What is left is the same at every pixel, and joins the bias.
+        bias = weights @ state
+        bias[DRIVEN:] -= thresholds[DRIVEN:]
+        layers.append((bias[targets, None], weights[targets][:, sources]))
+        state = np.sin(bias)
+    return Circuit(gains, thresholds[:DRIVEN], layers)
+
+
+def sweep(drive: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """M1 as (3, pixels), from rest. `drive` is (6, pixels): receptor input less threshold."""
+    state = drive.sin()
+    for bias, matrix in layers:
+        state = torch.addmm(bias, matrix, state)
+        state[:DRIVEN].add_(drive[: len(state)])
+        state.sin_()
+    return state

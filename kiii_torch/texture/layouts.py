@@ -1,0 +1,111 @@
+"""What the receptors see at each pixel: its position, turned and mirrored, plus smooth noise.
+
+Every term is a function of the row times a function of the column, so the drive of a block of
+pixels is one small matrix product.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kiii_torch.texture.circuit import DRIVEN, GROUPS, Circuit
+
+KNOTS = 8  # The noise is uniform on a lattice of this many points a side, which wraps around.
+_CELL = 7.0  # Their spacing, in the receptors' units.
+_RECEPTOR = np.arange(DRIVEN) % GROUPS
+_CUBIC = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6  # B-spline
+
+
+class Layout(NamedTuple):
+    """A family of textures."""
+
+    noise: float  # The amplitude of the smooth noise, in lattice cells.
+    angles: int  # How many directions its axes may take.
+    mirrors: tuple[bool, bool] = (False, False)  # Down the image, and across it.
+
+
+LAYOUTS = {
+    "flow": Layout(1.0, 360),
+    "ikat": Layout(0.7, 360, (False, True)),
+    "weave": Layout(0.15, 8),
+    "marble": Layout(2.5, 360),
+    "damask": Layout(0.9, 360, (True, True)),
+    "plain": Layout(1.0, 1),
+}
+MIXED = list(LAYOUTS)[:-1]
+
+
+class Field(NamedTuple):
+    """The input of one texture. It is endless, and one unit of it makes a good picture."""
+
+    angle: float
+    folds: tuple[float, float]  # Mirrored pairs a unit, down and across, or 0.
+    noise: np.ndarray  # (3, KNOTS, KNOTS)
+    shift: np.ndarray  # (3,), the same at every pixel.
+    zoom: float = 1.0  # How far x and y run in one unit.
+
+
+def draw_noise(random: np.random.Generator, layout: str, noise: float) -> np.ndarray:
+    """Uniform noise for the lattice of each receptor."""
+    return random.uniform(-1, 1, (GROUPS, KNOTS, KNOTS)) * (noise * LAYOUTS[layout].noise * _CELL)
+
+
+def draw_field(random: np.random.Generator, layout: str, noise: float) -> Field:
+    """A random member of a family."""
+    _, angles, (down, across) = LAYOUTS[layout]
+    turn, folds = random.random(2)
+    angle, folds = 2 * math.pi * int(turn * angles) / angles, 2 + int(2 * folds)
+    lattice, shift = draw_noise(random, layout, noise), noise * random.uniform(-9, 9, GROUPS)
+    return Field(angle, (down * folds, across * folds), lattice, shift)
+
+
+def _axis(
+    places: np.ndarray, folds: float, zoom: float, slopes: np.ndarray, period: float | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The coordinate, each driven node's slope in it, and the weights of the lattice points."""
+    cells, cell = KNOTS, _CELL
+    if folds:
+        turns = 2 * math.pi * (max(1, round(folds * period)) / period if period else folds)
+        places = np.arcsin(0.97 * np.cos(turns * places)) / turns  # A zigzag, rounded at the tips.
+    elif period:  # Fit whole waves and whole cells into the tile.
+        wave = 2 * math.pi / (period * zoom)
+        waves = np.round(slopes / wave)
+        steepest = np.abs(slopes).argmax()
+        waves[steepest] = waves[steepest] or np.sign(slopes[steepest])
+        slopes, cells = waves * wave, max(1, round(period * zoom / _CELL))
+        cell = period * zoom / cells
+    places = places * zoom
+    knot = np.floor(places / cell)
+    taps = np.vander(places / cell - knot, 4, increasing=True) @ _CUBIC
+    knots = (knot.astype(int)[:, None] + np.arange(4)) % cells % KNOTS
+    knots += KNOTS * np.arange(len(places))[:, None]
+    weights = np.bincount(knots.ravel(), taps.ravel(), len(places) * KNOTS)
+    return places, slopes, weights.reshape(-1, KNOTS)
+
+
+def factors(
+    field: Field,
+    circuit: Circuit,
+    ys: np.ndarray,
+    xs: np.ndarray,
+    tile: tuple[float, float] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(6, rows, k) and (k, columns), whose product is the drive where the seed is mid-grey.
+
+    With `tile`, a height and a width, it repeats with those periods.
+    """
+    sin, cos = math.sin(field.angle), math.cos(field.angle)
+    slopes = np.array([[sin, cos, 0], [cos, -sin, 0]])[:, _RECEPTOR] * circuit.gains
+    (y, per_y, down), (x, per_x, across) = (
+        _axis(places, field.folds[axis], field.zoom, slopes[axis], tile and tile[axis])
+        for axis, places in enumerate((ys, xs))
+    )
+    # Only sines read the drive, so whole turns can go. A far window then keeps its precision.
+    level = circuit.gains * field.shift[_RECEPTOR] - circuit.thresholds
+    level = (level + per_y * y[0] + per_x * x[0]) % (2 * math.pi)
+    rows = np.empty((DRIVEN, len(y), KNOTS + 2))
+    rows[:, :, 0] = level[:, None] + per_y[:, None] * (y - y[0])
+    rows[:, :, 1] = per_x[:, None]
+    rows[:, :, 2:] = down @ (circuit.gains[:, None, None] * field.noise[_RECEPTOR])
+    return rows, np.vstack([np.ones_like(x), x - x[0], across.T])

@@ -1,0 +1,77 @@
+"""The work at each pixel: drive, sweeps and colour, in blocks that stay in the cache."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiii_torch.texture import palettes
+from kiii_torch.texture.circuit import DRIVEN, GROUPS, sweep
+
+_LUMA = (0.299, 0.587, 0.114)
+_CPU_BLOCK = 2**13  # Pixels for each thread.
+_DEVICE_BLOCK = 2**20
+
+
+class Plan(NamedTuple):
+    """A window of one texture at one resolution, as the tensors that paint it."""
+
+    rows: Tensor  # With `columns`, the factors of the drive.
+    columns: Tensor
+    influence: Tensor  # (2, 1), from the seed image to the third M1 and P.
+    grain: Tensor | None  # (2, 3, 1), from each receptor's grain to its M1 and P.
+    keys: Tensor  # (3,), of the grain.
+    layers: list[tuple[Tensor, Tensor]]
+    inks: palettes.Inks
+    tileable: bool
+
+
+def _grey(planes: Tensor) -> Tensor:
+    if len(planes) == 1:
+        return planes[0]
+    return _LUMA[0] * planes[0] + _LUMA[1] * planes[1] + _LUMA[2] * planes[2]
+
+
+def _fade(count: int, first: int, last: int, like: Tensor) -> Tensor:
+    """1/2 at both ends of an axis, falling to 0 an eighth of the way in."""
+    index = torch.arange(first, last, dtype=like.dtype, device=like.device)
+    return (0.5 - torch.minimum(index, count - 1 - index) * (4 / count)).clamp_(min=0)
+
+
+def _signal(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
+    """Some rows of the seed, about mid-grey. For a tile, opposite edges fade into each other."""
+    (height, width), dtype = seed.shape[1:], plan.rows.dtype
+    grey = _grey(seed[:, first:last].to(dtype))
+    if plan.tileable:
+        opposite = _grey(seed[:, height - last : height - first].to(dtype)).flip(0)
+        grey = grey + (opposite - grey) * _fade(height, first, last, grey)[:, None]
+        grey = grey + (grey.flip(1) - grey) * _fade(width, 0, width, grey)
+    return (grey - 0.5).flatten()
+
+
+def _full_precision(device: str) -> AbstractContextManager[Any]:
+    """No autocast: half precision cannot hold the phases."""
+    return nullcontext() if device == "meta" else torch.autocast(device, enabled=False)
+
+
+def paint(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
+    """Rows `first` to `last - 1` of the picture for a (channels, H, W) seed image."""
+    with _full_precision(seed.device.type):
+        drive = (plan.rows[:, first:last].flatten(0, 1) @ plan.columns).view(DRIVEN, -1)
+        drive[2::GROUPS].addcmul_(plan.influence, _signal(plan, seed, first, last))
+        if plan.grain is not None:
+            row = torch.full_like(plan.keys, first)
+            normal = torch.ops.kiii_torch.normal(plan.keys, row, last - first, seed.shape[2])
+            uniform = (normal.flatten(1) * 0.5**0.5).erf_()
+            drive.view(2, GROUPS, -1).addcmul_(plan.grain, uniform)
+        return palettes.colour(sweep(drive, plan.layers), plan.inks).view(3, last - first, -1)
+
+
+def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> None:
+    """Paint the whole picture into `out`, about `block` pixels at a time."""
+    height, width = seed.shape[1:]
+    block = block or (_CPU_BLOCK * torch.get_num_threads() if seed.is_cpu else _DEVICE_BLOCK)
+    step = max(1, block // width)
+    for first in range(0, height, step):
+        out[:, first : first + step] = paint(plan, seed, first, min(first + step, height))

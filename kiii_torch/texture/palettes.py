@@ -1,0 +1,90 @@
+"""From the three M1 outputs to colour."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Four inks each: a dark and a middle tone for the ground, and two lighter ones for the figure.
+PALETTES = {
+    "harbour": "#0f2140 #1b8a8f #f0654a #fbeccf",
+    "saffron": "#1d1b4b #3f6fb5 #e9a227 #faf0d8",
+    "orchard": "#16301f #5f9a5c #d9485f #fbe6d0",
+    "glacier": "#0b1d3a #2a6fc4 #7fd0c0 #fdf6ec",
+    "clay": "#35201c #5d9c9a #c8552b #f4e3c3",
+    "dusk": "#241238 #5560c8 #f2845c #ffe9c9",
+    "moss": "#14281e #3d7f6b #c2a83e #f3efdc",
+    "peony": "#2b1030 #2f8576 #ea7f9c #fde7dc",
+    "lagoon": "#0a2a43 #1aa6b7 #e8c547 #f3f7e8",
+    "ember": "#1c1a2b #b5283a #f2a03d #f1ece4",
+    "slate": "#171d26 #587a96 #d0864a #eef0ee",
+    "plum": "#2a1233 #93407f #e6ad45 #f8e9e4",
+    "delft": "#101c4d #3c78c2 #d8473a #f7f1e5",
+    "fern": "#0d2b33 #1f8a70 #bfd35a #f7f6e6",
+    "coral": "#3a1528 #c8455a #7cc4bd #fcefdf",
+    "heather": "#1e1a3f #7a68b8 #e8a0a0 #f2f5e2",
+    "bronze": "#121c24 #17666e #c08a3e #f0e4d0",
+}
+MIXED = list(PALETTES)
+
+
+class Inks(NamedTuple):
+    """How one picture is coloured: M1 is scaled to levels in [0, 1], and those choose a colour."""
+
+    shift: Tensor
+    scale: Tensor
+    colours: Tensor | None  # (3, 6) weights of 1, u, v, w, uv and uw, or a (3, 256) colour map.
+
+
+@lru_cache(maxsize=64)
+def colours(palette: str) -> np.ndarray:
+    """The (4, 3) inks or (256, 3) colour map of a palette, or an error if there is none such."""
+    codes = PALETTES.get(palette, palette).replace(",", " ").split()
+    if len(codes) == 4 and all(re.fullmatch("#?[0-9a-fA-F]{6}", code) for code in codes):
+        return np.array([list(bytes.fromhex(code.lstrip("#"))) for code in codes]) / 255
+    from matplotlib import colormaps
+
+    if palette not in colormaps:
+        raise ValueError(
+            f"There is no palette {palette!r}. Use 'mixed', one of {', '.join(PALETTES)}, "
+            "a matplotlib colour map, or four colours like '0f2140,1b8a8f,f0654a,fbeccf'."
+        )
+    return colormaps[palette](np.linspace(0, 1, 256))[:, :3]
+
+
+def mix(palette: str | None, m1: np.ndarray, order: np.ndarray, like: Tensor) -> Inks:
+    """Inks for a (3, pixels) sample of M1 and its rows from calm to busy."""
+    if palette is None:
+        return Inks(like.new_full((3, 1), 0.5), like.new_tensor(np.eye(3) / 2), None)
+    table = colours(palette)
+    if len(table) == 4:
+        # The middle output cuts the figure from the ground, and the other two shade one each.
+        rows, contrast, bias = (
+            order[[1, 0, 2]],
+            np.array([2.0, 0.6, 0.6]),
+            np.array([0.1, 0.5, 0.5]),
+        )
+        dark, tone, accent, light = table
+        ground, figure = tone - dark, light - accent
+        table = np.array([dark, accent - dark, ground, 0 * dark, -ground, figure])
+    else:
+        rows, contrast, bias = order[1:2], np.array([0.3]), np.array([0.5])
+    gain = contrast / np.maximum(m1.std(1)[rows], 1e-3)
+    shift, scale = (bias - gain * m1.mean(1)[rows])[:, None], gain[:, None] * np.eye(3)[rows]
+    return Inks(*map(like.new_tensor, (shift, scale, table.T)))
+
+
+def colour(m1: Tensor, inks: Inks) -> Tensor:
+    """(3, pixels) of M1 in [-1, 1] as (3, pixels) in [0, 1]."""
+    levels, table = torch.addmm(inks.shift, inks.scale, m1).clamp_(0, 1), inks.colours
+    if table is None:
+        return levels
+    if len(levels) == 1:
+        place = levels[0] * 255
+        below = place.detach().long().clamp_(max=254)
+        return table[:, below].lerp(table[:, below + 1], place - below).clamp_(0, 1)
+    rgb = torch.addmm(table[:, :1], table[:, 1:4], levels)
+    return rgb.addmm_(table[:, 4:], levels[1:] * levels[0]).clamp_(0, 1)
