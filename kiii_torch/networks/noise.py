@@ -29,9 +29,9 @@ class Noise:
             left alone. Without one, each new state draws its key from that generator.
     """
 
-    receptor: float = 0.02
+    receptor: float = 0.03
     central: float = 0.05
-    central_mean: float = 0.05
+    central_mean: float = 0.2
     seed: int | None = None
 
     def __post_init__(self) -> None:
