@@ -1,0 +1,97 @@
+"""The wiring diagram of a network, drawn from its wiring and the signs of its weights."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kiii_torch import arguments
+from kiii_torch.analysis import trials
+from kiii_torch.analysis.layout import RADIUS, arrange
+from kiii_torch.analysis.plots import axes
+from kiii_torch.networks import KSet
+from kiii_torch.wiring import Link
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_LINKS = 300
+_COLOURS = {1: "#cc3311", -1: "#2266aa", 0: "#aaaaaa"}
+_FILLS = {"in every channel": "#fbe7b2", "central": "#d5e8d4", "delay line": "#e4dcf1"}
+_HEAD = 0.13 * np.array([0, -1 + 0.36j, -1 - 0.36j])
+
+
+def _xy(points: np.ndarray) -> np.ndarray:
+    return np.stack([points.real, points.imag], -1)
+
+
+def _sign(net: KSet, link: Link) -> int:
+    if link is net.system.dense:
+        return int(net.dense_lateral().sum().sign())
+    if isinstance(link.weight, str):
+        return int(net.value(link.weight).sum().sign())
+    return int(np.sign(link.weight))
+
+
+def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
+    """A network's nodes and links: excitatory in red, inhibitory in blue, and lateral dashed.
+
+    One channel stands for all. The input is R. The layout is automatic, for up to 300 links.
+    """
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Circle, FancyBboxPatch, Patch, Polygon
+
+    trials.template(net)
+    arguments.whole("For a diagram, the number of links", len(net.wiring.links), 0, _MAX_LINKS)
+    places, blocks, curves = arrange(net.wiring, noise=net.noise is not None)
+    points = np.concatenate([list(places.values()), *curves.values()])
+    low, high = _xy(points).min(0) - 0.55, _xy(points).max(0) + 0.55
+    ax = axes(ax, tuple(np.maximum(0.85 * (high - low), (5, 2))), aspect="equal")
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    ax.set_axis_off()
+
+    for block in blocks:
+        if len(block) > 1:
+            corners = _xy(np.array([places[name] for name in block]))
+            width, height = np.ptp(corners, axis=0)
+            box = FancyBboxPatch(corners.min(0), width, height, "round,pad=0.38", color="#f3f3f3")
+            ax.add_patch(box)
+    for link, curve in curves.items():
+        shaft = curve[abs(curve - curve[-1]) > 0.1]
+        colour, heading = _COLOURS[_sign(net, link)], curve[-1] - shaft[-1]
+        dashes = (3, 1.2) if link.kind != "direct" else ()
+        ax.plot(shaft.real, shaft.imag, color=colour, linewidth=1.2, dashes=dashes)
+        head = curve[-1] + _HEAD * heading / abs(heading)
+        ax.add_patch(Polygon(_xy(head), color=colour, linewidth=0, zorder=2))
+
+    local, central, delay = _FILLS
+    kinds = {
+        n.name: delay if n.delay else central if n.central else local for n in net.wiring.nodes
+    }
+    for name, place in places.items():
+        centre = place.real, place.imag
+        if name in kinds:
+            fill = _FILLS[kinds[name]]
+            ax.add_patch(Circle(centre, RADIUS, facecolor=fill, edgecolor="#333333", zorder=3))
+        size = 10 if len(name) < 4 else 8
+        ax.text(*centre, name, ha="center", va="center", size=size, parse_math=False, zorder=4)
+
+    keys: list[Any] = [
+        Line2D([], [], color=_COLOURS[1], label="excitatory"),
+        Line2D([], [], color=_COLOURS[-1], label="inhibitory"),
+        Line2D([], [], color="#333333", dashes=(3, 1.2), label="from the other channels"),
+    ]
+    keys += [
+        Patch(facecolor=fill, edgecolor="#333333", label=kind)
+        for kind, fill in _FILLS.items()
+        if kind in kinds.values()
+    ]
+    columns = len(keys) if high[0] - low[0] > 9 else 2
+    ax.legend(
+        handles=keys,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+    )
+    return ax

@@ -1,0 +1,148 @@
+"""Fixed points, by Newton's method, and the eigenvalues of the linearised network."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiii_torch import arguments
+from kiii_torch.analysis import trials
+from kiii_torch.backends.reference import vector_field
+from kiii_torch.networks import KSet
+
+_MAX_NODES, _MAX_STARTS = 2048, 1000
+_BLOCK = 2**21  # Entries of the Jacobians that are in memory at once
+_LEVELS = (0.0, 4.0, 0.0, -2.0)  # Starts lie around Q's steep part, its top and its floor.
+_ITERATIONS, _HALVINGS, _TOLERANCE, _DISTINCT = 60, 8, 1e-10, 1e-5
+
+
+class FixedPoints(NamedTuple):
+    """The fixed points that were found for a batch, row after row, the most stable first.
+
+    Attributes:
+        row: (points,): the batch row that each belongs to. A row can have several, or none.
+        x: (points, nodes), in float64. ``net.columns`` says where each node lies.
+        eigenvalues: (points, 2 * nodes), complex, in 1/s, by falling real part. The imaginary
+            part over 2 pi is a frequency in Hz.
+    """
+
+    row: Tensor
+    x: Tensor
+    eigenvalues: Tensor
+
+    @property
+    def stable(self) -> Tensor:
+        """(points,): whether every eigenvalue has a negative real part."""
+        return self.eigenvalues[:, 0].real < 0
+
+
+class _Equations(NamedTuple):
+    """The noiseless equations of some rows, in float64."""
+
+    net: KSet
+    values: Tensor
+    inputs: Tensor
+
+    def rows(self, index: Tensor) -> "_Equations":
+        return _Equations(self.net, self.values[index], self.inputs[index])
+
+    def slope(self) -> Callable[[Tensor], Tensor]:
+        """The function from (rows, 2, nodes) states to their slopes."""
+        dense = self.net.dense_lateral().double() if self.net.system.plastic else None
+        field = vector_field(self.net.system, self.values, dense)
+        return lambda state: field(self.inputs, state)
+
+
+def _at_rest(x: Tensor) -> Tensor:
+    return torch.stack([x, torch.zeros_like(x)], 1)
+
+
+def _jacobian(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The Jacobian of each row. Rows are independent, so their sum has all the derivatives."""
+    return torch.func.jacrev(lambda x: function(x).sum(0))(x).transpose(0, 1)
+
+
+def _newton(equations: _Equations, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each row ends up, and whether that is a fixed point."""
+    x, active = x.clone(), torch.arange(len(x), device=x.device)
+    found = torch.zeros_like(active, dtype=torch.bool)
+    for _ in range(_ITERATIONS):
+        slope, here = equations.rows(active).slope(), x[active]
+
+        def residual(x: Tensor, slope: Callable[[Tensor], Tensor] = slope) -> Tensor:
+            return slope(_at_rest(x))[:, 1]
+
+        error = residual(here)
+        step = torch.linalg.solve_ex(_jacobian(residual, here), -error).result.nan_to_num(0, 0, 0)
+        tries = torch.stack([here + step / 2**k for k in range(_HALVINGS)])
+        errors, best = torch.vmap(residual)(tries).norm(dim=2).min(0)
+        x[active] = tries.take_along_dim(best[None, :, None], 0)[0]
+        found[active] = errors < _TOLERANCE * (1 + x[active].norm(dim=1))
+        active = active[~found[active]]
+        if not len(active):
+            break
+    return x, found
+
+
+def _eigenvalues(equations: _Equations, x: Tensor) -> Tensor:
+    slope = equations.slope()
+    matrix = _jacobian(lambda s: slope(s.unflatten(1, (2, -1))).flatten(1), _at_rest(x).flatten(1))
+    values = 1000 * torch.linalg.eigvals(matrix)
+    return values.gather(1, values.real.argsort(dim=1, descending=True, stable=True))
+
+
+def _starts(net: KSet, inputs: Tensor, starts: int, seed: int) -> Tensor:
+    """(batch, starts, nodes): the centre of a run, zero, and random states of several sizes."""
+    state = trials.advance(net, inputs, trials.random_start(net, inputs, seed), round(500 / net.dt))
+    centre, samples = torch.zeros_like(state.x), 64
+    for _ in range(samples):
+        state = trials.advance(net, inputs, state, max(1, round(3 / net.dt)))
+        centre += state.x / samples
+    spread = torch.linspace(0, 3, starts).to(centre)[:, None]
+    level = centre.new_tensor(_LEVELS).repeat(starts)[:starts, None]
+    x = level + spread * trials.normal(centre, seed, 2, starts, centre.shape[1])
+    return torch.cat([centre[:, None], x[: starts - 1].expand(len(centre), -1, -1)], 1).double()
+
+
+@torch.no_grad()
+def fixed_points(
+    net: KSet, receptor_input: Tensor, *, starts: int = 16, seed: int = 0
+) -> FixedPoints:
+    """The states at which a network would stay under a held input without noise, stable or not.
+
+    Newton's method runs from the centre of a simulated trajectory, from zero, and from random
+    states. Every point that is returned is a fixed point, but more starts may find more. The cost
+    grows with the cube of the number of nodes, of which there can be 2,048.
+
+    Args:
+        net: Any K-set, or a sweep.
+        receptor_input: (batch, channels). One row can serve a whole sweep.
+        starts: How many starts for each row.
+        seed: Of the starts.
+    """
+    inputs = trials.held(net, receptor_input)
+    nodes = arguments.whole(
+        "For fixed points, the node count", trials.node_count(net), 1, _MAX_NODES
+    )
+    starts = arguments.whole("starts", starts, 1, _MAX_STARTS)
+    if not len(inputs):
+        raise ValueError("The input has no rows. Give at least one.")
+    values = net.packed_values().double().expand(len(inputs), -1)
+    equations, block = _Equations(net, values, inputs.double()), max(1, _BLOCK // nodes**2)
+
+    row = torch.arange(len(inputs), device=inputs.device).repeat_interleave(starts)
+    x = _starts(net, inputs, starts, seed).flatten(0, 1)
+    ends = [_newton(equations.rows(r), part) for r, part in zip(row.split(block), x.split(block))]
+    x, found = (torch.cat(parts).unflatten(0, (-1, starts)) for parts in zip(*ends))
+    same = torch.cdist(x, x, p=torch.inf) < _DISTINCT * (1 + x.norm(dim=2, keepdim=True))
+    row, start = (found & ~(same & found[:, None]).tril(-1).any(2)).nonzero(as_tuple=True)
+    x = x[row, start]
+    if not len(x):
+        return FixedPoints(row, x, x.new_empty((0, 2 * nodes), dtype=torch.complex128))
+
+    parts = zip(row.split(block), x.split(block))
+    eigenvalues = torch.cat([_eigenvalues(equations.rows(r), part) for r, part in parts])
+    order = eigenvalues[:, 0].real.argsort()
+    order = order[row[order].argsort(stable=True)]
+    return FixedPoints(row[order], x[order], eigenvalues[order])

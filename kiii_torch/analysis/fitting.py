@@ -1,0 +1,177 @@
+"""Tune parameters until the resting spectrum matches a target.
+
+Gradients explode under chaos, so the search is CMA-ES (Hansen and Ostermeier 2001), and each of
+its generations is one sweep.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import trange
+
+from kiii_torch import arguments
+from kiii_torch.analysis import trials
+from kiii_torch.analysis.signals import Spectrum, spectrum
+from kiii_torch.analysis.sweeps import sweep
+from kiii_torch.networks import KSet, State
+
+_WARMUP = 1000.0
+_SEGMENT_LIMITS = (100.0, 4000.0)
+
+
+class SpectrumFit(NamedTuple):
+    """What `fit_spectrum` found.
+
+    Attributes:
+        net: A copy of the network with the fitted values.
+        params: Those values.
+        spectrum: Its resting spectrum at the target's frequencies, scaled to the target's level.
+        error: The RMS difference from the target, in dB, on a run that the search did not see.
+        initial_error: The same for the network as it was given.
+    """
+
+    net: KSet
+    params: dict[str, float]
+    spectrum: Spectrum
+    error: float
+    initial_error: float
+
+
+@torch.no_grad()
+def resting_spectrum(
+    net: KSet, duration: float = 4000.0, segment: float = 500.0, seed: int = 0
+) -> Spectrum:
+    """The `spectrum` of the output without input, after a second from a random start.
+
+    Args:
+        net: Any K-set, usually with noise. A sweep gives a spectrum for each of its rows.
+        duration: How long to record, in ms.
+        segment: As in `spectrum`.
+        seed: Of the start, and of noise that has no seed of its own. All rows share both.
+    """
+    inputs = trials.held(net, trials.template(net).new_zeros(1, net.channels))
+    trials.frames(net.dt, "duration", duration, least=4)
+    state = trials.random_start(net, inputs[:1], seed)
+    state = State(*(field.expand(len(inputs), *field.shape[1:]) for field in state))
+    state = trials.advance(net, inputs, state, round(_WARMUP / net.dt))
+    return spectrum(net.present(inputs, duration, state=state), net.dt, segment)
+
+
+def _checked_target(net: KSet, target: Spectrum) -> tuple[Tensor, Tensor]:
+    """The frequencies above zero, and the target's mean power at each in dB."""
+    if not isinstance(target, Spectrum):
+        raise TypeError("target must be a Spectrum, as from spectrum() or gamma_spectrum().")
+    if target.power.ndim != 3 or target.power.shape[1:2] != target.frequencies.shape:
+        raise ValueError(
+            f"The target's power must have shape (batch, {len(target.frequencies)} frequencies, "
+            f"channels), not {tuple(target.power.shape)}."
+        )
+    frequencies, power = target.band(0, math.inf)
+    levels = 10 * power.mean((0, 2)).log10()
+    if not levels.isfinite().all() or not (frequencies.diff() > 0).all():
+        raise ValueError("The target needs rising frequencies, and finite, positive power at each.")
+    if frequencies[-1] > 500 / net.dt * (1 + 1e-6):
+        raise ValueError(
+            f"The target reaches {frequencies[-1]:g} Hz, but frames of {net.dt:g} ms resolve only "
+            f"{500 / net.dt:g} Hz. Use target.band(low, high), or a shorter dt."
+        )
+    return frequencies.to(trials.template(net)), levels.to(trials.template(net))
+
+
+def _levels(found: Spectrum, frequencies: Tensor) -> Tensor:
+    """(batch, frequencies): the mean power of the channels in dB, interpolated."""
+    grid, power = found.mean()
+    levels = 10 * power[:, :, 0].clamp(min=torch.finfo(power.dtype).tiny).log10()
+    place = frequencies / grid[1]
+    below = place.long().clamp(max=len(grid) - 2)
+    return levels[:, below].lerp(levels[:, below + 1], place - below)
+
+
+@torch.no_grad()
+def fit_spectrum(
+    net: KSet,
+    target: Spectrum,
+    parameters: Sequence[str],
+    *,
+    factor: float = 2.0,
+    generations: int = 40,
+    population: int = 32,
+    duration: float = 4000.0,
+    seed: int = 0,
+    progress: bool = False,
+) -> SpectrumFit:
+    """Tune some parameters so that the resting spectrum has the shape of a target's.
+
+    The loss is the RMS difference in dB over the target's frequencies, less the mean difference:
+    a recording's units are not the model's. Different values can give much the same spectrum.
+
+    Args:
+        net: Any K-set, usually with noise. It is not changed.
+        target: Its mean over rows and channels is the goal. Cut it to size with ``.band``.
+        parameters: The names of those to tune.
+        factor: Each keeps its sign, and stays within this factor of its value in `net`.
+        generations: How many sweeps to run.
+        population: The rows of each sweep.
+        duration: How long each row is recorded, in ms.
+        seed: Of the search, the starts, and noise that has no seed of its own.
+        progress: Show a bar on a terminal.
+    """
+    names = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
+    start = _starting_values(net, names)
+    frequencies, goal = _checked_target(net, target)
+    span = math.log(arguments.real("factor", factor, 1.001, 1000))
+    generations = arguments.whole("generations", generations, 1, 100_000)
+    population = arguments.whole("population", population, 4, 100_000)
+    segment = float(np.clip(1000 / frequencies.diff().median().item(), *_SEGMENT_LIMITS))
+
+    def network(points: object) -> KSet:
+        """Each point has a coordinate in [-1, 1] for each parameter."""
+        values = start * (span * start.new_tensor(np.array(points))).exp()
+        return sweep(net, **dict(zip(names, values.T)))
+
+    def compare(net: KSet, run: int) -> tuple[Tensor, Tensor]:
+        """Each row's error, and its difference from the goal at each frequency."""
+        found = resting_spectrum(net, duration, segment, (seed + run) % 2**64)
+        difference = _levels(found, frequencies) - goal
+        difference = difference - difference.mean(1, keepdim=True)
+        return difference.square().mean(1).sqrt(), difference
+
+    generator = np.random.default_rng(arguments.whole("seed", seed, 0, 2**64 - 1))
+    # The corners of the search refuse now any rate that is too fast for the step.
+    resting_spectrum(network([[-1.0] * len(names), [1.0] * len(names)]), 4 * net.dt)
+    initial_error = compare(net, 0)[0].item()
+
+    import cma
+
+    options = {"popsize": population, "bounds": [-1, 1], "verbose": -9, "seed": math.nan}
+    options["randn"] = lambda *shape: generator.standard_normal(shape)
+    search = cma.CMAEvolutionStrategy(np.zeros(len(names)), 0.4, options)
+    finalists = [np.zeros(len(names))]
+    for generation in trange(generations, disable=None if progress else True, leave=False):
+        points = search.ask()
+        errors = compare(network(points), generation + 2)[0]
+        search.tell(points, errors.tolist())
+        finalists += [points[int(errors.argmin())], search.result.xfavorite]
+
+    # A generation's winner may only have been lucky, so all of them meet again.
+    fitted = network([finalists[int(compare(network(finalists), 1)[0].argmin())]])
+    error, difference = compare(fitted, 0)
+    power = 10 ** ((goal + difference) / 10)
+    params = {name: fitted.value(name).item() for name in names}
+    found = Spectrum(frequencies, power[:, :, None])
+    return SpectrumFit(fitted, params, found, error.item(), initial_error)
+
+
+def _starting_values(net: KSet, names: list[str]) -> Tensor:
+    trials.template(net)
+    if not names or "lateral" in names or net.rows > 1:
+        raise ValueError("Name one or more scalar parameters, of a network that is not a sweep.")
+    for name in names:
+        net.check_variable(name)
+        if net.value(name) == 0:
+            raise ValueError(f"{name} is 0, which no factor can move. Start it from a guess.")
+    return torch.stack([net.value(name) for name in names])

@@ -1,0 +1,160 @@
+"""Bifurcation diagrams and regime maps: each is one sweep."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiii_torch import arguments
+from kiii_torch.analysis import trials
+from kiii_torch.analysis.chaos import lyapunov
+from kiii_torch.analysis.sweeps import Values, checked, sweep
+from kiii_torch.networks import KSet
+
+REGIMES = ("damped", "periodic", "chaotic")
+"""The names of the numbers in `RegimeMap.regimes`."""
+
+INPUT = "input"
+_MAX_STATES = 2**27  # Points times nodes: a 2000 x 2000 map of a four-channel KIII
+_MAP_INTERVAL = 50.0  # Long enough for the pulls to cost a fraction of the steps between them
+
+
+class Bifurcation(NamedTuple):
+    """The points of a bifurcation diagram.
+
+    Attributes:
+        name: What was varied.
+        values: (points,): its value at each point.
+        peaks: (points,): a local maximum of the trace or, if it has none, its last value.
+    """
+
+    name: str
+    values: Tensor
+    peaks: Tensor
+
+
+class RegimeMap(NamedTuple):
+    """The largest Lyapunov exponent on a grid.
+
+    Attributes:
+        axes: The values of the two things that were varied, by name.
+        exponents: In 1/s. [i, j] is for value i of the first axis and value j of the second.
+        dead_band: Exponents within this of zero count as zero.
+    """
+
+    axes: dict[str, Tensor]
+    exponents: Tensor
+    dead_band: float
+
+    @property
+    def regimes(self) -> Tensor:
+        """0 (damped) below the dead band, 1 (periodic) within it, and 2 (chaotic) above it."""
+        return (self.exponents >= -self.dead_band).long() + (self.exponents > self.dead_band)
+
+
+def _grid(
+    net: KSet, pattern: Values, axes: dict[str, Values], wanted: int
+) -> tuple[KSet, Tensor, dict[str, Tensor]]:
+    """A sweep and a held input with a row for each point of a grid, and the grid's axes."""
+    base = checked(net, "pattern", pattern)
+    if base.numel() not in (1, net.channels):
+        raise ValueError(f"pattern needs one value or {net.channels}, not {base.numel()}.")
+    if len(axes) != wanted:
+        raise ValueError(
+            f"Vary exactly {wanted} of {INPUT} and the parameters, as in w_mg=[-3, -2, -1], not "
+            f"{len(axes)}: {list(axes)}."
+        )
+    if net.rows > 1:
+        raise ValueError("This network is a sweep already. Give one with a single set of values.")
+    ticks = {name: checked(net, name, values).flatten() for name, values in axes.items()}
+    points = math.prod(map(len, ticks.values()))
+    arguments.whole("The number of points", points, 1, _MAX_STATES // trials.node_count(net))
+    grids = torch.meshgrid(*ticks.values(), indexing="ij")
+    rows = {name: grid.flatten() for name, grid in zip(ticks, grids)}
+    level = rows.pop(INPUT, base.new_zeros(points))
+    return sweep(net, **rows), (level[:, None] + base).expand(-1, net.channels), ticks
+
+
+@torch.no_grad()
+def bifurcation(
+    net: KSet,
+    /,
+    *,
+    pattern: Values = 0.0,
+    node: str | None = None,
+    channel: int = 0,
+    duration: float = 500.0,
+    warmup: float = 1500.0,
+    seed: int = 0,
+    **axis: Values,
+) -> Bifurcation:
+    """The peaks of one trace against one parameter, as in ``bifurcation(net, w_mg=values)``.
+
+    Every value has its own random start. Peaks are interpolated between frames, and come out
+    sharper with a shorter ``dt``.
+
+    Args:
+        net: Any K-set.
+        pattern: The held input: a number, or one for each channel.
+        node: The node to watch. None is the network's output.
+        channel: Its channel.
+        duration: How long to watch, in ms.
+        warmup: How long to run first.
+        seed: Of the starts, and of noise that has no seed of its own.
+        **axis: The values of a parameter, or of ``input``, which is added to the pattern.
+    """
+    swept, inputs, ticks = _grid(net, pattern, axis, 1)
+    [(name, values)] = ticks.items()
+    node = node or net.wiring.output
+    if node not in net.columns:
+        raise ValueError(f"node must be one of {', '.join(net.columns)}, not {node!r}.")
+    channel = arguments.whole("channel", channel, 0, len(net.system.columns[node]) - 1)
+    trials.frames(net.dt, "duration", duration, least=3)
+    warm = trials.frames(net.dt, "warmup", warmup, least=0)
+    state = trials.advance(swept, inputs, trials.random_start(net, inputs, seed), warm)
+    trace = swept.present(inputs, duration, state=state, record=node)[:, :, channel]
+
+    rise, fall = trace[:, 1:-1] - trace[:, :-2], trace[:, 1:-1] - trace[:, 2:]
+    row, frame = ((rise > 0) & (fall >= 0)).nonzero(as_tuple=True)
+    rise, fall = rise[row, frame], fall[row, frame]
+    peaks = trace[row, frame + 1] + (rise - fall) ** 2 / (8 * (rise + fall))  # A parabola's top
+    still = row.bincount(minlength=len(trace)) == 0
+    return Bifurcation(
+        name, torch.cat([values[row], values[still]]), torch.cat([peaks, trace[still, -1]])
+    )
+
+
+def regime_map(
+    net: KSet,
+    /,
+    *,
+    pattern: Values = 0.0,
+    duration: float = 1200.0,
+    warmup: float = 800.0,
+    dead_band: float = 5.0,
+    seed: int = 0,
+    **axes: Values,
+) -> RegimeMap:
+    """Damped, periodic or chaotic, on a grid: ``regime_map(net, input=levels, w_mg=weights)``.
+
+    Every point has its own random start, so coexisting attractors show as speckle. Only states
+    are held in memory, never traces.
+
+    Args:
+        net: Any K-set.
+        pattern: The held input: a number, or one for each channel.
+        duration: How long to measure each exponent, in ms.
+        warmup: How long to run first.
+        dead_band: In 1/s. A periodic orbit's exponent is zero, but a short run measures a little
+            more or less. The band also takes in tori, and fixed points that are barely stable.
+        seed: Of the starts, and of noise that has no seed of its own.
+        **axes: The values of two parameters, or of one and ``input``, which is added to the
+            pattern.
+    """
+    dead_band = arguments.real("dead_band", dead_band, least=0)
+    swept, inputs, ticks = _grid(net, pattern, axes, 2)
+    exponents = lyapunov(
+        swept, inputs, duration=duration, warmup=warmup, interval=_MAP_INTERVAL, seed=seed
+    )
+    return RegimeMap(ticks, exponents.view([len(t) for t in ticks.values()]), dead_band)

@@ -1,0 +1,65 @@
+"""Many values of a parameter as the rows of one batch."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from kiii_torch.analysis import trials
+from kiii_torch.networks import KSet
+
+Network = TypeVar("Network", bound=KSet)
+Values = Tensor | Sequence[float] | float
+
+
+def checked(net: KSet, name: str, values: Values) -> Tensor:
+    """A copy of a number or of a list of numbers, with the network's dtype and device."""
+    like = trials.template(net)
+    if isinstance(values, Tensor) and values.is_complex():
+        raise TypeError(f"The values of {name} must be real, not {values.dtype}.")
+    tensor = torch.as_tensor(values, dtype=like.dtype, device=like.device).detach().clone()
+    if tensor.ndim > 1 or not tensor.numel():
+        raise ValueError(
+            f"{name} needs one or more values along one axis, not the shape {tuple(tensor.shape)}. "
+            "Flatten a grid."
+        )
+    if not tensor.isfinite().all():
+        raise ValueError(f"The values of {name} must be finite in {like.dtype}.")
+    return tensor
+
+
+def sweep(net: Network, /, **values: Values) -> Network:
+    """A copy of a network in which each batch row has its own parameter values.
+
+    ``sweep(net, w_mg=torch.linspace(-3, -1, 50))`` takes batches of 50, on any back end. To sweep
+    an input, give its rows the different values.
+
+    Args:
+        net: Any K-set. It can be a sweep already.
+        **values: For each parameter, a value for every row, or one number for all. Lists go
+            together row by row, so they must be equally long.
+    """
+    trials.template(net)
+    if "lateral" in values:
+        raise ValueError("All rows share the matrix 'lateral'. Sweep the other parameters.")
+    copy = deepcopy(net)
+    for name, given in values.items():
+        net.check_variable(name)
+        tensor = checked(net, name, given).squeeze()
+        net.wiring.check({name: tensor.min().item()})
+        setattr(copy, name, nn.Parameter(tensor) if name in net.trainable else tensor)
+        if not torch.equal(copy.value(name), tensor):
+            raise ValueError(
+                f"A trainable {name} is held in the range where the step is stable, and these "
+                "values leave it. Lower max_step."
+            )
+    sizes = {name: getattr(copy, name).numel() for name in net.wiring.parameters}
+    lengths = {name: size for name, size in sizes.items() if size > 1}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(
+            f"Swept parameters need equally many values, not {lengths}. For every combination, "
+            "use the columns of torch.cartesian_prod."
+        )
+    return copy

@@ -1,0 +1,78 @@
+"""What the analyses of a network share: held inputs, seeded starts, and runs that keep no trace."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiii_torch import arguments
+from kiii_torch.features.inputs import floating
+from kiii_torch.networks import KSet, State
+
+MAX_FRAMES = 100_000_000
+_START_SD = 0.1
+
+
+def frames(dt: float, name: str, duration: float, least: int = 1) -> int:
+    """A time in ms as a whole number of frames, at least `least`."""
+    return round(arguments.real(f"{name}, in ms,", duration, least * dt, MAX_FRAMES * dt) / dt)
+
+
+def template(net: KSet) -> Tensor:
+    """A tensor with the dtype and the device of a network."""
+    if not isinstance(net, KSet):
+        raise TypeError(f"net must be a K-set, such as KIII(4), not {type(net).__name__}.")
+    return net.value(net.wiring.parameters[0]).detach()
+
+
+def node_count(net: KSet) -> int:
+    """The width of a network's state."""
+    return sum(map(len, net.system.columns.values()))
+
+
+def held(net: KSet, receptor_input: Tensor) -> Tensor:
+    """A checked (batch, channels) input, in the dtype of its run. One row serves a whole sweep."""
+    like, inputs = template(net), floating(receptor_input).detach()
+    if inputs.ndim != 2 or inputs.shape[1] != net.channels:
+        raise ValueError(
+            f"A held input must have shape (batch, channels) with {net.channels} channels, not "
+            f"{tuple(inputs.shape)}."
+        )
+    if net.rows > 1 and len(inputs) not in (1, net.rows):
+        raise ValueError(f"This sweep has {net.rows} rows, but the input has {len(inputs)}.")
+    if inputs.device != like.device:
+        raise ValueError(f"The input is on {inputs.device} and the network on {like.device}.")
+    if not inputs.isfinite().all():
+        raise ValueError("The held input has NaN or infinite values. Fill them in.")
+    inputs = inputs.to(torch.promote_types(inputs.dtype, like.dtype))
+    return inputs.expand(net.rows, -1) if net.rows > 1 else inputs
+
+
+def normal(like: Tensor, seed: int, stream: int, *shape: int) -> Tensor:
+    """Normal deviates that depend neither on the device nor on how many rows follow."""
+    generator = np.random.default_rng([arguments.whole("seed", seed, 0, 2**64 - 1), stream])
+    return torch.from_numpy(generator.standard_normal(shape, dtype=np.float32)).to(like)
+
+
+def random_start(net: KSet, inputs: Tensor, seed: int) -> State:
+    """A state near zero for each row of `inputs`, with noise that is seeded too.
+
+    From exactly zero, channels with equal inputs would stay equal for ever.
+    """
+    x = _START_SD * normal(inputs, seed, 0, len(inputs), node_count(net))
+    key = torch.arange(len(inputs), device=x.device)
+    if net.noise is not None:
+        noise = replace(net.noise, seed=seed) if net.noise.seed is None else net.noise
+        key = key + noise.first_key(x.device)
+    return State(x, torch.zeros_like(x), key, torch.zeros_like(key))
+
+
+def advance(net: KSet, inputs: Tensor, state: State, count: int) -> State:
+    """The state after `count` frames of a held input."""
+    # Noise is made for a whole call at once, so a noisy run goes in pieces.
+    piece = max(1, 2**24 // max(1, inputs.numel())) if net.noise else MAX_FRAMES
+    for done in range(0, count, piece):
+        length = min(piece, count - done)
+        state = net(inputs[:, None].expand(-1, length, -1), state, stride=length)[1]
+    return state

@@ -1,0 +1,123 @@
+"""``kiii simulate``"""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from kiii_torch import arguments, files, networks
+from kiii_torch.analysis import trials
+from kiii_torch.analysis.page import PHASES, draw_page, summarise
+from kiii_torch.networks import KSet, Noise
+from kiii_torch.wiring import KIII_WIRING, KIIIParams
+
+_MAX_VALUES = 250_000_000  # 1 GB of traces
+_CHUNK = 2**20  # Frames times channels between two updates of the progress bar
+
+
+def simulate(
+    out: Path = Path("simulation.npz"),
+    figure: Path | None = None,
+    model: Literal["K0", "KI", "KII", "KIII"] = "KIII",
+    channels: int | None = None,
+    pattern: list[float] | None = None,
+    before: float = 1000.0,
+    stimulus: float = 500.0,
+    after: float = 1000.0,
+    params: dict[str, float] | None = None,
+    noise: bool = True,
+    record: list[str] | None = None,
+    dt: float = 1.0,
+    max_step: float = 0.5,
+    seed: int = 0,
+    device: str = "cpu",
+) -> None:
+    """Run rest, stimulus and rest. Save the traces, draw them, and print a summary.
+
+    Args:
+        out: The NumPy .npz file for time, the input R, and each node as (time, channels).
+        figure: The one-page figure, as .png, .pdf or .svg. The default is a PNG beside `out`.
+        model: Which K-set.
+        channels: How many. The default is the length of the pattern, or 8.
+        pattern: The stimulus, as in [0.7,0,0.7,0], or one value for all channels. The default
+            is 0.7 on every other channel.
+        before: The rest before the stimulus, in ms.
+        stimulus: How long the pattern is held, in ms.
+        after: The rest after it, in ms.
+        params: Changes to the parameters, as in --params.w_mg=-2.5.
+        noise: Add Freeman's noise, which keeps the resting activity alive.
+        record: Nodes to save besides the output and the node that the figure plots it against.
+        dt: The time between two saved frames, in ms.
+        max_step: The longest step of the integration, in ms.
+        seed: Of the noise.
+        device: Where the network runs.
+    """
+    figure = figure or files.writable(out).with_suffix(".png")
+    kind = figure.suffix[1:].lower()
+    if kind not in ("png", "pdf", "svg"):
+        raise ValueError(f"The figure must be a .png, .pdf or .svg file, not {figure}.")
+    if files.writable(out).resolve() == files.writable(figure).resolve():
+        raise ValueError(f"The traces and the figure cannot both be {out}. End --out in .npz.")
+
+    if channels is None:
+        channels = len(pattern) if pattern and len(pattern) > 1 else 8
+    options = {"dt": dt, "max_step": max_step, "noise": Noise(seed=seed) if noise else None}
+    net = _network(model, channels, params or {}, options).to(arguments.device(device))
+    lengths = [
+        trials.frames(dt, name, duration, least=0)
+        for name, duration in zip(PHASES, (before, stimulus, after))
+    ]
+    if sum(lengths) < 8:
+        raise ValueError(f"The run must last at least 8 frames, which is {8 * dt:g} ms.")
+    names = list(dict.fromkeys([*_portrayed(net), *(record or [])]))
+    size = sum(lengths) * channels * (len(names) + 1)
+    arguments.whole("Frames x channels x saved arrays", size, 1, _MAX_VALUES)
+
+    inputs = trials.template(net).new_zeros(sum(lengths), channels)
+    inputs[lengths[0] : lengths[0] + lengths[1]] = _pattern(pattern, channels)
+    traces = _run(net, inputs, names)
+    arrays: dict[str, Any] = {name: trace.numpy() for name, trace in traces.items()}
+    with files.atomic(out) as file:
+        time = dt * np.arange(1, len(inputs) + 1)
+        np.savez(file, time=time, R=inputs.numpy(force=True), **arrays)
+    with files.atomic(figure) as file:
+        shown = {name: traces[name] for name in _portrayed(net)}
+        draw_page(shown, lengths, dt, model).savefig(file, format=kind, dpi=110)
+    print(summarise(traces[names[0]], lengths, dt))
+    print(f"Wrote {out} and {figure}.")
+
+
+def _network(model: str, channels: int, params: dict[str, float], options: dict[str, Any]) -> KSet:
+    if model != "KIII":
+        return getattr(networks, model)(channels, params, **options)
+    KIII_WIRING.check(params)
+    return networks.KIII(channels, KIIIParams(**params), **options)
+
+
+def _portrayed(net: KSet) -> list[str]:
+    """The output and, if there is one, the node to plot it against."""
+    return [net.wiring.output, *(name for name in ("G1", "X2") if name in net.columns)]
+
+
+def _pattern(pattern: list[float] | None, channels: int) -> Tensor:
+    if pattern is None:
+        return 0.7 * (torch.arange(channels) % 2 == 0)
+    if len(pattern) not in (1, channels):
+        raise ValueError(
+            f"The pattern has {len(pattern)} values, for {channels} channels. Give one value, or "
+            "one for each channel."
+        )
+    return torch.tensor([arguments.real("pattern", value, -1e6, 1e6) for value in pattern])
+
+
+def _run(net: KSet, inputs: Tensor, names: list[str]) -> dict[str, Tensor]:
+    """Each node's (time, channels) trace, on the CPU."""
+    state, parts = None, []
+    chunks = inputs[None].split(max(1, _CHUNK // net.channels), 1)
+    for chunk in tqdm(chunks, disable=None, leave=False, delay=1):
+        part, state = net(chunk, state, record=names)
+        parts.append({name: trace[0].cpu() for name, trace in part.items()})
+    return {name: torch.cat([part[name] for part in parts]) for name in names}
