@@ -10,7 +10,7 @@ from kiii_torch.texture import layouts, palettes
 from kiii_torch.texture.circuit import GROUPS, Circuit, sweep
 from kiii_torch.texture.layouts import Field
 
-_BUSYNESS = 40.0  # The RMS spatial frequency of M1 that the zoom aims for, in radians a unit.
+_BUSYNESS = 45.0  # The RMS spatial frequency of M1 that the zoom aims for, in radians a unit.
 _SCATTER = np.arange(1, 17) * 0.6180339887 % 1  # Probe positions, which no wave keeps step with.
 _STEP = 0.01
 
@@ -32,7 +32,7 @@ def _probe(circuit: Circuit, rows: np.ndarray, columns: np.ndarray) -> np.ndarra
 
 def compose(circuit: Circuit, field: Field, palette: str | None, feature_size: float) -> Design:
     """Zoom the field so that the texture is neither a blur nor static, whatever its weights."""
-    places = (60 * _SCATTER + [[0], [_STEP]]).ravel()
+    places = (25 * _SCATTER + [[0], [_STEP]]).ravel()
     m1 = _probe(circuit, *layouts.factors(field._replace(folds=(0, 0)), circuit, places, places))
     grid = m1.reshape(GROUPS, 2, len(_SCATTER), 2, -1)
     here, below, beside = grid[:, 0, :, 0], grid[:, 1, :, 0], grid[:, 0, :, 1]
@@ -44,10 +44,10 @@ def compose(circuit: Circuit, field: Field, palette: str | None, feature_size: f
 
 
 def tones(
-    design: Design, span: float, tile: tuple[float, float] | None, like: Tensor
+    design: Design, span: float, tile: tuple[float, float] | None, influence: float, like: Tensor
 ) -> palettes.Inks:
     """The inks that suit the tile, or else the first `span` units."""
     circuit, field, order, palette = design
     ys, xs = (length * _SCATTER for length in tile or (span, span))
     sample = _probe(circuit, *layouts.factors(field, circuit, ys, xs, tile))
-    return palettes.mix(palette, sample, order, like)
+    return palettes.mix(palette, sample, order, influence, like)

@@ -13,7 +13,7 @@ from kiii_torch.texture import chaos, layouts, palettes
 from kiii_torch.texture.circuit import GROUPS, Circuit, assemble
 from kiii_torch.texture.design import Design, compose, tones
 from kiii_torch.texture.inputs import Window, check, checked_window, default_window
-from kiii_torch.texture.painting import Plan, paint, paint_blocks
+from kiii_torch.texture.painting import LANES, Plan, paint, paint_blocks
 
 
 def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +53,8 @@ class TextureGenerator(nn.Module):
         sweeps: Updates of the network for an image. More give finer detail within the features.
         noise: The strength of the smooth input noise, which bends the pattern.
         grain: The amplitude of input noise that is independent at each pixel. Try 0.1.
-        influence: How far the third receptor's input moves from a black seed to a white one.
+        influence: How strongly the seed image shows. Its grey value, times this, goes to the
+            third receptor, and also lightens and darkens the palette.
         frequency: The a of the activation sin(a u).
         rate: The a of the logistic map, in [3.57, 4].
         span: The b of Eq. 3.
@@ -72,7 +73,7 @@ class TextureGenerator(nn.Module):
         sweeps: int = 4,
         noise: float = 1.0,
         grain: float = 0.0,
-        influence: float = 4.0,
+        influence: float = 1.0,
         frequency: float = 1.0,
         rate: float = 4.0,
         span: float = 3.0,
@@ -167,13 +168,13 @@ class TextureGenerator(nn.Module):
         rows, columns = map(like.new_tensor, factors)
         return Plan(
             rows=rows,
-            columns=columns,
+            columns=nn.functional.pad(columns, (0, -len(xs) % LANES)),
             influence=like.new_tensor(self.influence * circuit.gains[2::GROUPS, None]),
             grain=like.new_tensor(self.grain * circuit.gains).view(2, GROUPS, 1)
             if self.grain
             else None,
             keys=like.new_tensor(random.integers(2**62, size=GROUPS), dtype=torch.int64),
             layers=circuit.tensors(like),
-            inks=tones(design, 1.5 * self.feature_size, tile, like),
+            inks=tones(design, 1.5 * self.feature_size, tile, self.influence, like),
             tileable=self.tileable,
         )

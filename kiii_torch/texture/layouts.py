@@ -29,7 +29,7 @@ LAYOUTS = {
     "flow": Layout(1.0, 360),
     "ikat": Layout(0.7, 360, (False, True)),
     "weave": Layout(0.15, 8),
-    "marble": Layout(2.5, 360),
+    "marble": Layout(2.2, 360),
     "damask": Layout(0.9, 360, (True, True)),
     "plain": Layout(1.0, 1),
 }

@@ -10,6 +10,9 @@ from kiii_torch.texture import palettes
 from kiii_torch.texture.circuit import DRIVEN, GROUPS, sweep
 
 _LUMA = (0.299, 0.587, 0.114)
+# Rows are padded to a multiple of this. Matrix products round their odd last columns differently,
+# and the picture would then depend on the block size.
+LANES = 16
 _CPU_BLOCK = 2**13  # Pixels for each thread.
 _DEVICE_BLOCK = 2**20
 
@@ -47,7 +50,8 @@ def _signal(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
         opposite = _grey(seed[:, height - last : height - first].to(dtype)).flip(0)
         grey = grey + (opposite - grey) * _fade(height, first, last, grey)[:, None]
         grey = grey + (grey.flip(1) - grey) * _fade(width, 0, width, grey)
-    return (grey - 0.5).flatten()
+    padding = plan.columns.shape[1] - width
+    return (torch.nn.functional.pad(grey, (0, padding)) if padding else grey).flatten() - 0.5
 
 
 def _full_precision(device: str) -> AbstractContextManager[Any]:
@@ -59,13 +63,17 @@ def paint(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
     """Rows `first` to `last - 1` of the picture for a (channels, H, W) seed image."""
     with _full_precision(seed.device.type):
         drive = (plan.rows[:, first:last].flatten(0, 1) @ plan.columns).view(DRIVEN, -1)
-        drive[2::GROUPS].addcmul_(plan.influence, _signal(plan, seed, first, last))
+        signal = _signal(plan, seed, first, last)
+        drive[2::GROUPS].addcmul_(plan.influence, signal)
         if plan.grain is not None:
             row = torch.full_like(plan.keys, first)
-            normal = torch.ops.kiii_torch.normal(plan.keys, row, last - first, seed.shape[2])
+            normal = torch.ops.kiii_torch.normal(
+                plan.keys, row, last - first, plan.columns.shape[1]
+            )
             uniform = (normal.flatten(1) * 0.5**0.5).erf_()
             drive.view(2, GROUPS, -1).addcmul_(plan.grain, uniform)
-        return palettes.colour(sweep(drive, plan.layers), plan.inks).view(3, last - first, -1)
+        rgb = palettes.colour(sweep(drive, plan.layers), signal, plan.inks)
+    return rgb.view(3, last - first, -1)[:, :, : seed.shape[2]]
 
 
 def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> None:

@@ -10,25 +10,27 @@ from torch import Tensor
 
 # Four inks each: a dark and a middle tone for the ground, and two lighter ones for the figure.
 PALETTES = {
-    "harbour": "#0f2140 #1b8a8f #f0654a #fbeccf",
-    "saffron": "#1d1b4b #3f6fb5 #e9a227 #faf0d8",
-    "orchard": "#16301f #5f9a5c #d9485f #fbe6d0",
-    "glacier": "#0b1d3a #2a6fc4 #7fd0c0 #fdf6ec",
-    "clay": "#35201c #5d9c9a #c8552b #f4e3c3",
+    "harbour": "#0f2140 #17809f #f2703f #fbeccf",
+    "saffron": "#1d1b4b #3566b8 #e9a227 #faf0d8",
+    "orchard": "#16301f #56994a #d94880 #fbe6d0",
+    "glacier": "#0b1d3a #2459c4 #6fd6b4 #fdf6ec",
+    "clay": "#35201c #4f8fab #c8602b #f4e3c3",
     "dusk": "#241238 #5560c8 #f2845c #ffe9c9",
-    "moss": "#14281e #3d7f6b #c2a83e #f3efdc",
-    "peony": "#2b1030 #2f8576 #ea7f9c #fde7dc",
+    "moss": "#14281e #2d7378 #c2a030 #f3efdc",
+    "peony": "#2b1030 #2b8a5e #e070b0 #fde7dc",
     "lagoon": "#0a2a43 #1aa6b7 #e8c547 #f3f7e8",
-    "ember": "#1c1a2b #b5283a #f2a03d #f1ece4",
+    "ember": "#1c1a2b #b5284a #f2a62e #f1ece4",
     "slate": "#171d26 #587a96 #d0864a #eef0ee",
-    "plum": "#2a1233 #93407f #e6ad45 #f8e9e4",
+    "plum": "#2a1233 #8c3585 #e6ad38 #f8e9e4",
     "delft": "#101c4d #3c78c2 #d8473a #f7f1e5",
-    "fern": "#0d2b33 #1f8a70 #bfd35a #f7f6e6",
-    "coral": "#3a1528 #c8455a #7cc4bd #fcefdf",
-    "heather": "#1e1a3f #7a68b8 #e8a0a0 #f2f5e2",
+    "fern": "#0d2b33 #128a70 #d3cb48 #f7f6e6",
+    "rosewood": "#33152e #b03a68 #9cbd78 #fcefdf",
+    "heather": "#1e1a3f #6a58bd #eea478 #f2f5e2",
     "bronze": "#121c24 #17666e #c08a3e #f0e4d0",
 }
 MIXED = list(PALETTES)
+
+_TINT = 1.6  # By how many SDs of M1 a white seed is lighter than a black one.
 
 
 class Inks(NamedTuple):
@@ -36,6 +38,7 @@ class Inks(NamedTuple):
 
     shift: Tensor
     scale: Tensor
+    tint: Tensor | None  # From the seed image to the levels.
     colours: Tensor | None  # (3, 6) weights of 1, u, v, w, uv and uw, or a (3, 256) colour map.
 
 
@@ -55,16 +58,18 @@ def colours(palette: str) -> np.ndarray:
     return colormaps[palette](np.linspace(0, 1, 256))[:, :3]
 
 
-def mix(palette: str | None, m1: np.ndarray, order: np.ndarray, like: Tensor) -> Inks:
+def mix(
+    palette: str | None, m1: np.ndarray, order: np.ndarray, influence: float, like: Tensor
+) -> Inks:
     """Inks for a (3, pixels) sample of M1 and its rows from calm to busy."""
     if palette is None:
-        return Inks(like.new_full((3, 1), 0.5), like.new_tensor(np.eye(3) / 2), None)
+        return Inks(like.new_full((3, 1), 0.5), like.new_tensor(np.eye(3) / 2), None, None)
     table = colours(palette)
     if len(table) == 4:
         # The middle output cuts the figure from the ground, and the other two shade one each.
         rows, contrast, bias = (
             order[[1, 0, 2]],
-            np.array([2.0, 0.6, 0.6]),
+            np.array([2.5, 0.7, 0.7]),
             np.array([0.1, 0.5, 0.5]),
         )
         dark, tone, accent, light = table
@@ -74,14 +79,16 @@ def mix(palette: str | None, m1: np.ndarray, order: np.ndarray, like: Tensor) ->
         rows, contrast, bias = order[1:2], np.array([0.3]), np.array([0.5])
     gain = contrast / np.maximum(m1.std(1)[rows], 1e-3)
     shift, scale = (bias - gain * m1.mean(1)[rows])[:, None], gain[:, None] * np.eye(3)[rows]
-    return Inks(*map(like.new_tensor, (shift, scale, table.T)))
+    tint = _TINT * influence * contrast[:, None]
+    return Inks(*map(like.new_tensor, (shift, scale, tint, table.T)))
 
 
-def colour(m1: Tensor, inks: Inks) -> Tensor:
-    """(3, pixels) of M1 in [-1, 1] as (3, pixels) in [0, 1]."""
-    levels, table = torch.addmm(inks.shift, inks.scale, m1).clamp_(0, 1), inks.colours
-    if table is None:
+def colour(m1: Tensor, signal: Tensor, inks: Inks) -> Tensor:
+    """(3, pixels) of M1 in [-1, 1] as (3, pixels) in [0, 1]. `signal` is the seed less 1/2."""
+    levels, table = torch.addmm(inks.shift, inks.scale, m1), inks.colours
+    if table is None or inks.tint is None:
         return levels
+    levels.addcmul_(inks.tint, signal).clamp_(0, 1)
     if len(levels) == 1:
         place = levels[0] * 255
         below = place.detach().long().clamp_(max=254)
