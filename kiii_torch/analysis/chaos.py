@@ -32,7 +32,7 @@ def lyapunov(
             fastest growth.
         interval: The time between two pulls. A longer one is cheaper, but float32 can resolve
             exponents only up to about 5000 / interval in size.
-        seed: Of the starts, and of noise that has no seed of its own.
+        seed: Of the starts and the noise.
 
     Returns:
         (batch,)

@@ -1,9 +1,6 @@
-"""Tune parameters until the resting spectrum matches a target.
+"""Tune parameters until the resting spectrum matches a target."""
 
-Gradients explode under chaos, so the search is CMA-ES (Hansen and Ostermeier 2001), and each of
-its generations is one sweep.
-"""
-
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
 
 from kiii_torch import arguments
 from kiii_torch.analysis import trials
+from kiii_torch.analysis.search import minimise
 from kiii_torch.analysis.signals import Spectrum, spectrum
 from kiii_torch.analysis.sweeps import sweep
 from kiii_torch.networks import KSet, State
 
-_WARMUP = 1000.0
 _SEGMENT_LIMITS = (100.0, 4000.0)
+_JUDGING_RUNS = 16
+_BLOCK = 2**22  # Values of the traces that are in memory at once
 
 
 class SpectrumFit(NamedTuple):
@@ -43,22 +41,27 @@ class SpectrumFit(NamedTuple):
 
 @torch.no_grad()
 def resting_spectrum(
-    net: KSet, duration: float = 4000.0, segment: float = 500.0, seed: int = 0
+    net: KSet, duration: float = 4000.0, segment: float = 500.0, runs: int = 4, seed: int = 0
 ) -> Spectrum:
-    """The `spectrum` of the output without input, after a second from a random start.
+    """The `spectrum` of the output without input, from random starts.
 
     Args:
         net: Any K-set, usually with noise. A sweep gives a spectrum for each of its rows.
-        duration: How long to record, in ms.
+        duration: How long to record each run, in ms, after a warm-up of a quarter of that.
         segment: As in `spectrum`.
-        seed: Of the start, and of noise that has no seed of its own. All rows share both.
+        runs: How many to average. Different starts can reach different attractors.
+        seed: Of the starts and the noise. All rows share both.
     """
-    inputs = trials.held(net, trials.template(net).new_zeros(1, net.channels))
-    trials.frames(net.dt, "duration", duration, least=4)
-    state = trials.random_start(net, inputs[:1], seed)
-    state = State(*(field.expand(len(inputs), *field.shape[1:]) for field in state))
-    state = trials.advance(net, inputs, state, round(_WARMUP / net.dt))
-    return spectrum(net.present(inputs, duration, state=state), net.dt, segment)
+    like, runs = trials.template(net), arguments.whole("runs", runs, 1, 10_000)
+    warm = trials.frames(net.dt, "duration", duration, least=4) // 4
+    rows, inputs = net.rows, like.new_zeros(runs * net.rows, net.channels)
+    swept = {name: net.value(name) for name in net.wiring.parameters if net.value(name).ndim}
+    net = sweep(net, **{name: values.repeat(runs) for name, values in swept.items()})
+    starts = trials.random_start(net, inputs[:runs], seed)
+    state = State(*(field.repeat_interleave(rows, 0) for field in starts))
+    state = trials.advance(net, inputs, state, warm)
+    frequencies, power = spectrum(net.present(inputs, duration, state=state), net.dt, segment)
+    return Spectrum(frequencies, power.unflatten(0, (runs, rows)).mean(0))
 
 
 def _checked_target(net: KSet, target: Spectrum) -> tuple[Tensor, Tensor]:
@@ -99,7 +102,6 @@ def fit_spectrum(
     *,
     factor: float = 2.0,
     generations: int = 40,
-    population: int = 32,
     duration: float = 4000.0,
     seed: int = 0,
     progress: bool = False,
@@ -114,10 +116,9 @@ def fit_spectrum(
         target: Its mean over rows and channels is the goal. Cut it to size with ``.band``.
         parameters: The names of those to tune.
         factor: Each keeps its sign, and stays within this factor of its value in `net`.
-        generations: How many sweeps to run.
-        population: The rows of each sweep.
-        duration: How long each row is recorded, in ms.
-        seed: Of the search, the starts, and noise that has no seed of its own.
+        generations: Of CMA-ES. The cost is in proportion.
+        duration: How long each run is recorded, in ms.
+        seed: Of the search, the starts and the noise.
         progress: Show a bar on a terminal.
     """
     names = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
@@ -125,41 +126,33 @@ def fit_spectrum(
     frequencies, goal = _checked_target(net, target)
     span = math.log(arguments.real("factor", factor, 1.001, 1000))
     generations = arguments.whole("generations", generations, 1, 100_000)
-    population = arguments.whole("population", population, 4, 100_000)
+    recorded = trials.frames(net.dt, "duration", duration, least=4)
     segment = float(np.clip(1000 / frequencies.diff().median().item(), *_SEGMENT_LIMITS))
 
-    def network(points: object) -> KSet:
-        """Each point has a coordinate in [-1, 1] for each parameter."""
-        values = start * (span * start.new_tensor(np.array(points))).exp()
+    seed = arguments.whole("seed", seed, 0, 2**64 - 1)
+    trial = itertools.count(seed)
+
+    def network(points: np.ndarray) -> KSet:
+        values = start * (span * start.new_tensor(points)).exp()
         return sweep(net, **dict(zip(names, values.T)))
 
-    def compare(net: KSet, run: int) -> tuple[Tensor, Tensor]:
-        """Each row's error, and its difference from the goal at each frequency."""
-        found = resting_spectrum(net, duration, segment, (seed + run) % 2**64)
+    def compare(net: KSet, runs: int) -> tuple[Tensor, Tensor]:
+        """On new runs: each row's error, and its difference from the goal at each frequency."""
+        found = resting_spectrum(net, duration, segment, runs, next(trial) % 2**64)
         difference = _levels(found, frequencies) - goal
         difference = difference - difference.mean(1, keepdim=True)
         return difference.square().mean(1).sqrt(), difference
 
-    generator = np.random.default_rng(arguments.whole("seed", seed, 0, 2**64 - 1))
+    def errors(points: np.ndarray, runs: int) -> np.ndarray:
+        rows = max(1, _BLOCK // (runs * recorded * net.channels))
+        blocks = (points[first : first + rows] for first in range(0, len(points), rows))
+        return torch.cat([compare(network(block), runs)[0] for block in blocks]).numpy(force=True)
+
     # The corners of the search refuse now any rate that is too fast for the step.
-    resting_spectrum(network([[-1.0] * len(names), [1.0] * len(names)]), 4 * net.dt)
-    initial_error = compare(net, 0)[0].item()
-
-    import cma
-
-    options = {"popsize": population, "bounds": [-1, 1], "verbose": -9, "seed": math.nan}
-    options["randn"] = lambda *shape: generator.standard_normal(shape)
-    search = cma.CMAEvolutionStrategy(np.zeros(len(names)), 0.4, options)
-    finalists = [np.zeros(len(names))]
-    for generation in trange(generations, disable=None if progress else True, leave=False):
-        points = search.ask()
-        errors = compare(network(points), generation + 2)[0]
-        search.tell(points, errors.tolist())
-        finalists += [points[int(errors.argmin())], search.result.xfavorite]
-
-    # A generation's winner may only have been lucky, so all of them meet again.
-    fitted = network([finalists[int(compare(network(finalists), 1)[0].argmin())]])
-    error, difference = compare(fitted, 0)
+    resting_spectrum(network(np.outer([-1, 1], np.ones(len(names)))), 4 * net.dt, runs=1)
+    fitted = network(minimise(errors, len(names), generations, seed, progress)[None])
+    initial_error = compare(net, _JUDGING_RUNS)[0].item()
+    error, difference = compare(fitted, _JUDGING_RUNS)
     power = 10 ** ((goal + difference) / 10)
     params = {name: fitted.value(name).item() for name in names}
     found = Spectrum(frequencies, power[:, :, None])

@@ -101,7 +101,7 @@ def bifurcation(
         channel: Its channel.
         duration: How long to watch, in ms.
         warmup: How long to run first.
-        seed: Of the starts, and of noise that has no seed of its own.
+        seed: Of the starts and the noise.
         **axis: The values of a parameter, or of ``input``, which is added to the pattern.
     """
     swept, inputs, ticks = _grid(net, pattern, axis, 1)
@@ -148,7 +148,7 @@ def regime_map(
         warmup: How long to run first.
         dead_band: In 1/s. A periodic orbit's exponent is zero, but a short run measures a little
             more or less. The band also takes in tori, and fixed points that are barely stable.
-        seed: Of the starts, and of noise that has no seed of its own.
+        seed: Of the starts and the noise.
         **axes: The values of two parameters, or of one and ``input``, which is added to the
             pattern.
     """

@@ -69,10 +69,15 @@ def plot_traces(traces: Tensor, dt: float = 1.0, ax: "Axes | None" = None, **sty
 
 def plot_spectrum(spectrum: Spectrum, ax: "Axes | None" = None, **style: Any) -> "Axes":
     """The mean over rows and channels, in log-log. `style` goes to ``Axes.plot``."""
+    from matplotlib.ticker import LogLocator
+
     frequencies, power = spectrum.band(0, np.inf)
     ax = axes(ax, xlabel="frequency (Hz)", ylabel="power per Hz", xscale="log")
     mean = power.mean((0, 2)).numpy(force=True)
     ax.plot(frequencies.numpy(force=True), mean, **style)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("")
     if mean.any():
         ax.set_yscale("log")
     return ax

@@ -63,7 +63,7 @@ def random_start(net: KSet, inputs: Tensor, seed: int) -> State:
     x = _START_SD * normal(inputs, seed, 0, len(inputs), node_count(net))
     key = torch.arange(len(inputs), device=x.device)
     if net.noise is not None:
-        noise = replace(net.noise, seed=seed) if net.noise.seed is None else net.noise
+        noise = replace(net.noise, seed=(int(net.noise.seed or 0) + int(seed)) % 2**64)
         key = key + noise.first_key(x.device)
     return State(x, torch.zeros_like(x), key, torch.zeros_like(key))
 
