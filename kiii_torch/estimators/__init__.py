@@ -1,5 +1,17 @@
-"""scikit-learn estimators."""
+"""scikit-learn estimators, and the file that holds a fitted one."""
 
+from kiii_torch.estimators.images import ImageDCT
+from kiii_torch.estimators.modelfile import load
 from kiii_torch.estimators.paper import PaperClassifier
+from kiii_torch.estimators.series import KIIISeriesClassifier
+from kiii_torch.estimators.tables import KIIIClassifier, KIIIRegressor, KIIITransformer
 
-__all__ = ["PaperClassifier"]
+__all__ = [
+    "ImageDCT",
+    "KIIIClassifier",
+    "KIIIRegressor",
+    "KIIISeriesClassifier",
+    "KIIITransformer",
+    "PaperClassifier",
+    "load",
+]

@@ -1,21 +1,24 @@
 """The classifiers of Section V of Obayashi et al. (2016): one network for each class."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from sklearn.utils.multiclass import check_classification_targets
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kiii_torch import arguments
+from kiii_torch.estimators.modelfile import Saveable, storable
+from kiii_torch.estimators.readout import BLOCK
+from kiii_torch.estimators.svm import SVM
 from kiii_torch.features import Cepstrum, SegmentSD, summarise
-from kiii_torch.learning import Hebbian
+from kiii_torch.learning import Hebbian, Report
 from kiii_torch.networks import KIII
+from kiii_torch.wiring import KIIIParams
 
 Method = Literal["sd", "cepstrum", "cepstrum_svm"]
 
@@ -27,8 +30,25 @@ RULES: dict[Method, Hebbian] = {
 }
 """Each method's learning rule. Where these differ from the paper's, they were chosen on Iris."""
 
+MAX_COLUMNS = 2048  # Each class has a weight for every pair of them.
+_REMEMBERED = 50
+_SURE = 1.5  # A margin of 1 between two classes then reads as 95%.
 
-class PaperClassifier(ClassifierMixin, BaseEstimator):
+
+@storable
+@dataclass(frozen=True)
+class Odour:
+    """What is known of one class: its network's weights, and sums over its samples' features."""
+
+    lateral: np.ndarray
+    report: Report
+    count: int
+    total: np.ndarray
+    squares: float
+
+
+@storable
+class PaperClassifier(ClassifierMixin, Saveable):
     """One KIII for each class, taught that class's samples by Hebbian learning.
 
     The columns go to the receptors as they are, so they should lie between about 0 and 10.
@@ -40,7 +60,12 @@ class PaperClassifier(ClassifierMixin, BaseEstimator):
         hebbian: The learning rule. None is the method's own.
         epochs: The most passes of it. 0 leaves the networks untrained.
         device: Where the networks run.
+        random_state: Has no effect, as nothing here is random. All the estimators take it.
     """
+
+    classes_: np.ndarray
+    odours_: list[Odour]
+    method_: Method
 
     def __init__(
         self,
@@ -49,58 +74,127 @@ class PaperClassifier(ClassifierMixin, BaseEstimator):
         hebbian: Hebbian | None = None,
         epochs: int = 1,
         device: str = "cpu",
+        random_state: Any = 0,
     ) -> None:
         self.method = method
         self.hebbian = hebbian
         self.epochs = epochs
         self.device = device
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Teach each class's network, and learn the read-out."""
+        vars(self).pop("classes_", None)
+        return self.partial_fit(X, y)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn more samples, of new classes or of old ones. Other classes' networks stay as is.
+
+        "cepstrum_svm" refits its SVM to these and to the rows that it remembers: the support
+        vectors, and up to 50 more of each class. `classes` is not needed, and is ignored.
+        """
         if self.method not in RULES:
             raise ValueError(f"method must be one of {', '.join(RULES)}, not {self.method!r}.")
-        X, y = validate_data(self, X, y, dtype=np.float32)
+        first = not self.__sklearn_is_fitted__()
+        if not first and self.method != self.method_:
+            raise ValueError(f"This model was fitted with method={self.method_!r}. Call fit().")
+        X, y = validate_data(self, X, y, dtype=np.float32, reset=first)
+        arguments.whole("The number of columns", X.shape[1], 1, MAX_COLUMNS)
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        rule = replace(self.hebbian or RULES[self.method], sync=False)
-        samples = [X[codes == code] for code in range(len(self.classes_))]
-        laterals, self.reports_ = [], []
-        for own in samples:
-            net = KIII(X.shape[1], plastic=True).to(arguments.device(self.device))
-            self.reports_.append(rule.fit(net, net.lateral.new_tensor(own), self.epochs))
-            laterals.append(net.lateral.numpy(force=True))
-        self.laterals_ = np.stack(laterals)
+        if first:
+            self.method_, self.params_ = self.method, KIIIParams()
+        known = {} if first else dict(zip(self.classes_.tolist(), self.odours_))
+        labels = np.unique(y) if first else _union(self.classes_, y)
+        odours = [self._learned(known.get(label), X[y == label]) for label in labels.tolist()]
         if self.method == "cepstrum_svm":
-            self.readout_ = make_pipeline(StandardScaler(), SVC()).fit(self._joined(X), codes)
-        else:
-            pairs = zip(self.laterals_, samples)
-            self.centres_ = np.stack([self._features(w, own).mean(0) for w, own in pairs])
+            if not first:
+                X, y = np.vstack([self.memory_[0], X]), np.concatenate([self.memory_[1], y])
+            self._fit_svm(odours, X, y)
+        self.classes_, self.odours_ = labels, odours
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each sample."""
-        check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False)
-        if self.method == "cepstrum_svm":
-            return self.classes_[self.readout_.predict(self._joined(X))]
-        pairs = zip(self.laterals_, self.centres_)
-        distances = [np.linalg.norm(self._features(w, X) - centre, axis=1) for w, centre in pairs]
-        return self.classes_[np.argmin(distances, axis=0)]
+        best = self._scores(X).argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A softmax of the margins, or of the distances against their spread. Not calibrated."""
+        return softmax(self._scores(X), 1)
+
+    @property
+    def laterals_(self) -> np.ndarray:
+        """(classes, channels, channels): each class's learned weights."""
+        return np.stack([odour.lateral for odour in self.odours_])
+
+    @property
+    def reports_(self) -> list[Report]:
+        """What each class's latest learning did."""
+        return [odour.report for odour in self.odours_]
 
     def network(self, label: Any) -> KIII:
         """A copy of the network that learned a class."""
         check_is_fitted(self)
-        return self._network(self.laterals_[list(self.classes_).index(label)])
+        if label not in (labels := self.classes_.tolist()):
+            raise ValueError(f"There is no class {label!r}. Choose from {labels}.")
+        return self._network(self.odours_[labels.index(label)].lateral)
 
-    def _network(self, lateral: np.ndarray) -> KIII:
-        net = KIII(len(lateral), plastic=True)
-        net.lateral.copy_(torch.tensor(lateral))
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def _learned(self, old: Odour | None, X: np.ndarray) -> Odour:
+        if old is not None and not len(X):
+            return old
+        net = self._network(old.lateral if old else None)
+        rule = replace(self.hebbian or RULES[self.method], sync=False)
+        report = rule.fit(net, net.lateral.new_tensor(X), self.epochs)
+        lateral = net.lateral.numpy(force=True)
+        features = self._features(lateral, X).astype(np.float64)
+        count, total, squares = (old.count, old.total, old.squares) if old else (0, 0, 0.0)
+        total, squares = total + features.sum(0), squares + float(np.square(features).sum())
+        return Odour(lateral, report, count + len(X), total, squares)
+
+    def _fit_svm(self, odours: list[Odour], X: np.ndarray, y: np.ndarray) -> None:
+        codes = np.unique(y, return_inverse=True)[1]
+        owns = [np.flatnonzero(codes == code) for code in range(len(odours))]
+        kept = [own[:: math.ceil(len(own) / _REMEMBERED)] for own in owns]
+        svm = None
+        if len(odours) > 1:
+            svm, support = SVM.fit(self._joined(odours, X), codes)
+            kept.append(support)
+        rows = np.unique(np.concatenate(kept))
+        self.svm_: SVM | None = svm
+        self.memory_: tuple[np.ndarray, np.ndarray] = X[rows], y[rows]
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False)
+        blocks = np.split(X, range(BLOCK, len(X), BLOCK))
+        if self.method_ == "cepstrum_svm" and self.svm_:
+            return np.vstack([_SURE * self.svm_(self._joined(self.odours_, x)) for x in blocks])
+        distances = [
+            np.square(self._features(odour.lateral, X) - odour.total / odour.count).sum(1)
+            for odour in self.odours_
+        ]
+        scatter = sum(o.squares - o.total @ o.total / o.count for o in self.odours_)
+        variance = scatter / sum(odour.count for odour in self.odours_)
+        return -np.transpose(distances) / max(variance, 1e-6)
+
+    def _network(self, lateral: np.ndarray | None) -> KIII:
+        net = KIII(self.n_features_in_, self.params_, plastic=True)
+        if lateral is not None:
+            net.lateral.copy_(torch.tensor(lateral))
         return net.to(arguments.device(self.device))
 
     def _features(self, lateral: np.ndarray, X: np.ndarray) -> np.ndarray:
-        net, layer = self._network(lateral), SegmentSD() if self.method == "sd" else Cepstrum()
+        net, layer = self._network(lateral), SegmentSD() if self.method_ == "sd" else Cepstrum()
         return summarise(net, net.lateral.new_tensor(X), layer).flatten(1).numpy(force=True)
 
-    def _joined(self, X: np.ndarray) -> np.ndarray:
+    def _joined(self, odours: list[Odour], X: np.ndarray) -> np.ndarray:
         """Every sample goes through every network. Using its own alone would leak its label."""
-        return np.hstack([self._features(lateral, X) for lateral in self.laterals_])
+        return np.hstack([self._features(odour.lateral, X) for odour in odours])
+
+
+def _union(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    unique_labels(classes, y)  # It refuses a mix of text and numbers.
+    return np.union1d(classes, y)

@@ -1,0 +1,75 @@
+"""The front end for images: the lowest frequencies of the 2-D DCT."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_array
+from torch import Tensor
+
+from kiii_torch import arguments
+from kiii_torch.estimators.modelfile import storable
+from kiii_torch.features import DCT
+
+KEEP = 12
+
+
+@storable
+@dataclass(frozen=True)
+class Coefficients:
+    """From flattened images to the keep x keep lowest DCT coefficients of each colour."""
+
+    shape: tuple[int, ...]
+    keep: int
+
+    @classmethod
+    def fit(cls, shape: Any, pixels: int, keep: int = KEEP) -> Self:
+        if not isinstance(shape, (tuple, list)) or len(shape) not in (2, 3):
+            raise ValueError(
+                f"An image's shape is (height, width) or (colours, height, width), not {shape!r}."
+            )
+        shape = tuple(arguments.whole("Each size in image_shape", size) for size in shape)
+        if np.prod(shape) != pixels:
+            raise ValueError(f"image_shape={shape} does not fit rows of {pixels:,} pixels.")
+        if len(shape) == 3 and shape[2] <= 4 < shape[0]:
+            raise ValueError(
+                f"Images of shape {shape} seem to have their colours last. Put them before the "
+                "height, with np.moveaxis(images, -1, 1)."
+            )
+        return cls(shape, min(arguments.whole("keep", keep), *shape[-2:]))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return DCT(2, self.keep)(x.unflatten(1, self.shape)).flatten(1)
+
+
+class ImageDCT(TransformerMixin, BaseEstimator):
+    """The lowest 2-D DCT coefficients of images, as a step of a scikit-learn Pipeline.
+
+    It maps (samples, height, width) or (samples, colours, height, width) to (samples, features).
+    In a torchvision v2 ``Compose``, use ``DCT(dims=2, keep=...)``.
+
+    Args:
+        keep: How many coefficients along each axis, at most the shorter side.
+    """
+
+    def __init__(self, keep: int = KEEP) -> None:
+        self.keep = keep
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Do nothing: the transform has nothing to learn."""
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The coefficients, row by row."""
+        X = check_array(X, allow_nd=True, input_name="X")
+        step = Coefficients.fit(X.shape[1:], X[0].size, self.keep)
+        blocks = np.array_split(X, min(len(X), X.size // 2**22 + 1))
+        return np.vstack([step(torch.from_numpy(b.astype(float)).flatten(1)) for b in blocks])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
