@@ -28,8 +28,6 @@ def integrate(run: Run, backend: str, method: str) -> tuple[Tensor, Tensor]:
     device = run.state.device
     if backend == "auto":
         backend = _fastest(run, method)
-    if backend == "numba" and device.type not in ("cpu", "meta"):
-        raise ValueError(f"The numba back end runs on the CPU, not {device}. Use backend='auto'.")
     if backend != "torchdiffeq":
         return ops.integrate(run, backend)
 
@@ -48,4 +46,13 @@ def _fastest(run: Run, method: str) -> str:
         return "torchdiffeq"
     if run.state.device.type in ("cpu", "meta"):
         return "numba"
+    if run.state.is_cuda and _triton_works(run):
+        return "triton"
     return "torchdiffeq"
+
+
+def _triton_works(run: Run) -> bool:
+    from kiii_torch.backends.probe import triton_works  # It imports torch's compiler.
+
+    wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in run[:4]]
+    return triton_works(run.encoded, run.record, run.state.dtype, run.state.device, *wanted)

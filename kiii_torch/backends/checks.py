@@ -1,6 +1,7 @@
 """Checks on the values of a run. They sit inside the ops, where they disturb no compiler."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ def _first_non_finite(tensor: Tensor) -> list[int] | None:
 
 def before(run: Run, fixed_step: bool = True) -> None:
     """Refuse a run whose arguments could only give nonsense."""
+    _check_shapes(run)
     if _unreadable(run):
         return
     _check_values(run, fixed_step)
@@ -53,6 +55,27 @@ def before(run: Run, fixed_step: bool = True) -> None:
         raise ValueError(
             f"lateral{index} is NaN or infinite. If it is trained, clip the gradients."
         )
+
+
+def _check_shapes(run: Run) -> None:
+    """The kernels trust these, and an op can be called without a module around it."""
+    system, batch = run.system, run.state.shape[0]
+    n, like = system.channels, (run.state.dtype, run.state.device)
+    allowed: dict[str, list[Any]] = {
+        "inputs": [(batch, frames, width) for frames in (1, run.frames) for width in (n, n + 1)],
+        "state": [(batch, 2, system.nodes)],
+        "values": [(rows, len(system.lower_bounds)) for rows in (1, batch)],
+        "dense": [(n, n) if system.dense else None],
+        "lengths": [(batch,), None],
+    }
+    for (name, shapes), tensor in zip(allowed.items(), run[:5]):
+        kind = (torch.int64, like[1]) if name == "lengths" else like
+        if tensor is None and None in shapes:
+            continue
+        if tensor is None or tensor.shape not in shapes or (tensor.dtype, tensor.device) != kind:
+            raise ValueError(
+                f"The run's {name} must be {kind[0]} on {kind[1]}, shaped {shapes[0]}."
+            )
 
 
 def _check_values(run: Run, fixed_step: bool) -> None:

@@ -16,6 +16,9 @@ X_MAX = 10.0
 CHECKPOINT_STEPS = 32
 """The fused back ends keep one state in this many steps for their backward pass."""
 
+TRITON_CHANNELS = 1024
+"""The widest network that the Triton kernels hold."""
+
 Scale = Literal["one", "mean", "others", "-others"]
 
 
@@ -76,6 +79,11 @@ class System:
     def columns(self) -> dict[str, range]:
         """Where each node lies in a flat state."""
         return self.wiring.columns(self.channels)
+
+    @cached_property
+    def nodes(self) -> int:
+        """The length of a flat state."""
+        return sum(map(len, self.columns.values()))
 
     @cached_property
     def rate_columns(self) -> list[int]:

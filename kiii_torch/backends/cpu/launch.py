@@ -96,6 +96,10 @@ class _Launch:
     """One call of a kernel: the cheaper tiling, and the samples of each thread."""
 
     def __init__(self, run: Run, back: bool = False, values: bool = False) -> None:
+        if not run.state.is_cpu:
+            raise ValueError(
+                f"The numba back end cannot run on {run.state.device}. Use backend='auto'."
+            )
         self.run, self.system, self.dtype = run, run.system, run.state.dtype
         self.program = _program(self.system, run.record, self.dtype.itemsize, back, values)
         batch, threads = len(run.state), torch.get_num_threads()

@@ -1,0 +1,67 @@
+"""What needs a real GPU: pytest -m cuda"""
+
+import pytest
+import torch
+from comparison import assert_agree, kiii, odd
+
+from kiii_torch import KIII, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
+
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:The Triton kernels failed")]
+
+
+@pytest.mark.parametrize("plastic", [False, True])
+@pytest.mark.parametrize("channels", [1, 3, 17, 70, 256])
+def test_triton_matches_the_reference(channels, plastic):
+    net = kiii(channels, plastic).double().cuda()
+    assert_agree(net, "triton", batch=37, frames=20, ragged=True, swept=True, stride=3)
+
+
+def test_float32_products_are_full_precision():
+    assert_agree(odd(64, plastic=True).cuda(), "triton", batch=9, frames=5, tolerance=5e-5)
+
+
+def test_auto_takes_triton_and_wider_networks_still_run():
+    x = torch.rand(5, 10, 8, device="cuda")
+    assert torch.equal(KIII(8).cuda()(x)[0], KIII(8, backend="triton").cuda()(x)[0])
+    wide = torch.rand(2, 3, 1500)
+    on_gpu = KIII(1500).cuda()(wide.cuda())[0]
+    torch.testing.assert_close(on_gpu.cpu(), KIII(1500)(wide)[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_past_65535_tiles_and_a_trace_past_32_bit_offsets():
+    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
+        pytest.skip("needs 12 GiB")
+    net = KIII(128, backend="triton").cuda()
+    patterns = -torch.rand(70_000, 128, device="cuda")
+    assert torch.equal(net.present(patterns, 250)[-3:], net.present(patterns[-3:], 250))
+
+
+def test_the_current_stream_and_graph_capture():
+    net = KIII(16, plastic=True, noise=Noise(seed=0)).cuda()
+    x, stream, graph = (
+        torch.rand(8, 20, 16, device="cuda"),
+        torch.cuda.Stream(),
+        torch.cuda.CUDAGraph(),
+    )
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        on_stream = net(x)[0]
+    torch.cuda.current_stream().wait_stream(stream)
+    assert torch.equal(on_stream, net(x)[0])
+    with torch.cuda.graph(graph):
+        captured = net(x)[0]
+    x.uniform_()
+    graph.replay()
+    assert torch.equal(captured, net(x)[0])
+
+
+def test_features_and_learning_stay_on_the_device():
+    patterns, nets = -torch.rand(6, 8), [KIII(8, plastic=True), KIII(8, plastic=True).cuda()]
+    for net in nets:
+        Hebbian(bias=0.05).fit(net, patterns.to(net.lateral), epochs=1)
+    torch.testing.assert_close(nets[1].lateral.cpu(), nets[0].lateral)
+    traces = nets[0].present(patterns)
+    for layer, x in ((SegmentSD(), traces), (Cepstrum(), traces), (KIIIFeatures(8), patterns)):
+        expected, result = layer(x), layer.cuda()(x.cuda())
+        assert result.is_cuda
+        torch.testing.assert_close(result.cpu(), expected, rtol=1e-3, atol=1e-2)
