@@ -29,6 +29,20 @@ __all__ = [
 # These bring in scikit-learn or other heavy libraries, so they load on first use.
 _LAZY = {
     "PaperClassifier": "estimators",
+    "KIIIClassifier": "estimators",
+    "KIIIRegressor": "estimators",
+    "KIIITransformer": "estimators",
+    "KIIISeriesClassifier": "estimators",
+    "load": "estimators",
+    "TextureGenerator": "texture",
+    "TextureDataset": "texture",
+    "analysis": "analysis",
+    "K0": "networks",
+    "KI": "networks",
+    "KII": "networks",
+    "Wiring": "wiring",
+    "Node": "wiring",
+    "Link": "wiring",
 }
 
 

@@ -9,16 +9,16 @@ from kiii_torch import arguments
 from kiii_torch.features import inputs
 from kiii_torch.features.dct import FEW_COEFFICIENTS, cosines, dct, dct_matrix
 
-_SILENCE = 1e-30  # The power of a channel that is all zeros
+_SILENCE = 1e-20  # The amplitude that stands in for that of a channel of zeros
 
 
 def _log_power(x: Tensor) -> Tensor:
     """The one-sided log power over the last axis, floored at the rounding error of the FFT."""
     window = torch.hamming_window(x.shape[-1], periodic=False, dtype=x.dtype, device=x.device)
-    real, imaginary = torch.view_as_real(torch.fft.rfft(x * window)).unbind(-1)
+    amplitude = x.detach().abs().amax(-1, keepdim=True) + _SILENCE  # Squares must not overflow.
+    real, imaginary = torch.view_as_real(torch.fft.rfft(x * (window / amplitude))).unbind(-1)
     power = torch.addcmul(real * real, imaginary, imaginary)
-    floor = power.detach().amax(-1, keepdim=True) * (torch.finfo(x.dtype).eps / 8) ** 2
-    return (power + (floor + _SILENCE)).log()
+    return (power + torch.finfo(x.dtype).eps ** 2).log() + 2 * amplitude.log()
 
 
 class Cepstrum(nn.Module):

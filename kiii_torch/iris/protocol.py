@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.neighbors import NearestCentroid
@@ -78,7 +79,7 @@ def _trial(
 
     for name, model in papers.items():
         bypass = make_pipeline(StandardScaler(), SVC()) if "svm" in name else NearestCentroid()
-        untrained = PaperClassifier(name, epochs=0, device=device)
+        untrained = clone(model).set_params(epochs=0)
         trial[name, "bypassed"] = 100 * bypass.fit(X, y).score(X_test, y_test)
         trial[name, "untrained"] = 100 * untrained.fit(X, y).score(X_test, y_test)
         trial[name, "strengthened"] = sum(report.strengthened for report in model.reports_)

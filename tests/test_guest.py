@@ -1,0 +1,76 @@
+"""The package in other people's processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from kiii_torch import KIII, KIIIFeatures
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_dataloader_workers_after_use_in_the_parent(context, two_threads):
+    layer, batches = KIIIFeatures(8), list(torch.randn(2, 64, 8))
+    expected = list(map(layer, batches))
+    options = {"num_workers": 1, "multiprocessing_context": context, "timeout": 120}
+    loader = DataLoader(batches, batch_size=None, collate_fn=layer, **options)
+    torch.testing.assert_close(list(loader), expected)
+
+
+def test_several_threads_at_once_and_any_thread_count(two_threads):
+    net, batches = KIII(8, plastic=True), torch.rand(8, 40, 8)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(net.present, batches))
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        assert all(map(torch.equal, results, map(net.present, batches)))
+        assert torch.get_num_threads() == threads
+
+
+def test_ctrl_c_stops_a_run_that_would_take_hours():
+    net, patterns = KIII(64, dt=1000), torch.rand(64, 64)
+    net.present(patterns[:1], 1000)
+    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        net.present(patterns, 1e9, stride=10**6)
+    signal.signal(signal.SIGINT, handler)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("kiii")]
+
+
+def test_light_import_no_cache_folder_and_avx2():
+    code = """if True:
+        import sys, torch, kiii_torch
+        heavy = "numba sklearn scipy matplotlib torchvision torchdiffeq triton torch._dynamo"
+        assert not set(heavy.split()) & set(sys.modules)
+        import numba.core.caching as caching
+        def refuse(self): raise PermissionError
+        caching._CacheLocator.ensure_cache_path = refuse
+        print(*kiii_torch.KIII(20).present(torch.linspace(0, 1, 20)[None])[0, -1].tolist())
+    """
+    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    limit = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"} if has_avx2 else {}
+    expected = KIII(20).present(torch.linspace(0, 1, 20)[None])[0, -1]
+    assert list(map(float, python(code, **limit))) == expected.tolist()

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from kiii_torch import KIII, Hebbian, SegmentSD
+
+UNIT = 2.5 / 15
+PATTERNS = torch.full((2, 16), -0.3)
+PATTERNS[0, :3] = PATTERNS[1, 8:11] = 0.7
+
+
+def test_one_update_is_equations_6_and_7():
+    net, rule = KIII(16, plastic=True, trainable=["lateral"]), Hebbian()
+    sd = SegmentSD()(net.present(PATTERNS[:1]))[0]
+    active = sd > (1 + rule.bias) * sd.mean()
+    factors = torch.where(active[:, None] & active, rule.growth, rule.habituation)
+    expected = net.lateral.detach() * factors
+    report = rule.fit(net, PATTERNS[:1], epochs=1)
+    torch.testing.assert_close(net.lateral.detach(), expected)
+    assert active.nonzero().flatten().tolist() == [0, 1, 2]
+    assert report == (1, False, 3, 117)
+    assert net.lateral.is_leaf
+    assert net.lateral.grad is None
+
+
+def test_a_batch_grows_the_pairs_of_every_pattern():
+    net = KIII(16, plastic=True)
+    Hebbian().fit(net, PATTERNS, epochs=1)
+    assert net.lateral[0, 1] == net.lateral[8, 9] > UNIT > net.lateral[0, 8]
+
+
+def test_single_mode_is_one_batch_a_pattern():
+    single, stepped = KIII(16, plastic=True), KIII(16, plastic=True)
+    Hebbian(mode="single").fit(single, PATTERNS, epochs=1)
+    for pattern in PATTERNS.split(1):
+        Hebbian().fit(stepped, pattern, epochs=1)
+    assert torch.equal(single.lateral, stepped.lateral)
+
+
+def test_learning_stops_at_its_bounds_and_stays_there():
+    net, rule = KIII(16, plastic=True), Hebbian()
+    report = rule.fit(net, PATTERNS, epochs=1000)
+    learned = net.lateral.clone()
+    assert report.converged
+    assert report.epochs < 30
+    assert learned[0, 1] == pytest.approx(rule.ceiling * UNIT)
+    assert learned[0, 8] == pytest.approx(rule.floor * UNIT)
+    assert not learned.diagonal().any()
+    replace(rule, tolerance=0).fit(net, PATTERNS, epochs=50)
+    assert torch.equal(net.lateral, learned)
+
+
+def test_no_patterns_and_bad_patterns_change_nothing():
+    net = KIII(16, plastic=True)
+    Hebbian().fit(net, PATTERNS[:0])
+    with pytest.raises(ValueError, match="NaN"):
+        Hebbian(mode="single").fit(net, torch.cat([PATTERNS, PATTERNS * torch.nan]))
+    assert torch.equal(net.lateral, KIII(16, plastic=True).lateral)
+
+
+def test_mistakes():
+    with pytest.raises(ValueError, match="plastic=True"):
+        Hebbian().fit(KIII(16), PATTERNS)
+    with pytest.raises(ValueError, match="growth must be at least 1"):
+        Hebbian(growth=0.035)
+
+
+def test_it_shares_a_training_loop_with_an_optimiser():
+    net = KIII(16, plastic=True, trainable=["lateral"])
+    optimiser = torch.optim.SGD(net.parameters(), lr=0.01)
+    loss = net.present(PATTERNS, 30).square().mean()
+    Hebbian().fit(net, PATTERNS, epochs=1)
+    learned = net.lateral.detach().clone()
+    loss.backward()
+    optimiser.step()
+    torch.testing.assert_close(net.lateral.detach(), learned - 0.01 * net.lateral.grad)
+    assert net.lateral.grad.any()
