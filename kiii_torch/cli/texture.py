@@ -53,8 +53,8 @@ def texture(
         overwrite: Replace files that exist.
         device: Where the network runs.
     """
-    chosen = {"count": count, "start": start, "size": size, "window": window, "grey": grey}
-    chosen |= {"sheet": sheet, "columns": columns, "image": image and image.name}
+    chosen: dict[str, Any] = {"count": count, "start": start, "size": size, "window": window}
+    chosen |= {"grey": grey, "sheet": sheet, "columns": columns, "image": image and image.name}
     if again:
         chosen, recalled = _recall(again, chosen, options)
         options.update(recalled)
@@ -62,7 +62,7 @@ def texture(
         options.update(palette=None)
     generator = TextureGenerator(**options)
 
-    single = out.suffix.lower() == ".png" and not out.is_dir()
+    single = _is_single_file(out)
     if chosen["count"] is None:
         chosen["count"] = 1 if single and not chosen["sheet"] else 16
     count = arguments.whole("count", chosen["count"], 1, 10**6)
@@ -97,6 +97,16 @@ def texture(
             own = {"start": start + index // len(parts), "count": 1}
             write_png(path, to_picture(planes), settings | own)
     print(f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths):,} files to {out}")
+
+
+def _is_single_file(out: Path) -> bool:
+    """Whether `out` names a PNG file and not a folder, or an error if it can be neither."""
+    suffix = "" if out.is_dir() else out.suffix.lower()
+    if suffix != ".png" and suffix in Image.registered_extensions():
+        raise ValueError(f"Cannot write {out}: only PNG keeps the settings. End the name in .png.")
+    if suffix != ".png" and out.is_file():
+        raise ValueError(f"Cannot write into {out}: it is not a folder.")
+    return suffix == ".png"
 
 
 def _recall(

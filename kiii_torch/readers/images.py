@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 
@@ -14,8 +14,11 @@ def read_image(path: str | os.PathLike[str], grey: bool = False) -> Tensor:
     It is turned upright by its EXIF tag, and whatever is transparent shows white.
     """
     try:
-        with Image.open(path) as opened:
+        # Given a name, Pillow maps the file into memory, and then scrambles a rotated TIFF.
+        with open(path, "rb") as file, Image.open(file) as opened:
             image = ImageOps.exif_transpose(opened)
+    except UnidentifiedImageError as error:
+        raise ValueError(f"Cannot read {path} as an image. Use PNG, JPEG, TIFF or WebP.") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ValueError(f"Cannot read {path} as an image: {reason}.") from error

@@ -93,11 +93,17 @@ def assemble(parameters: np.ndarray, frequency: float, sweeps: int) -> Circuit:
     return Circuit(gains, thresholds[:DRIVEN], layers)
 
 
-def sweep(drive: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """M1 as (3, pixels), from rest. `drive` is (6, pixels): receptor input less threshold."""
-    state = drive.sin()
-    for bias, matrix in layers:
-        state = torch.addmm(bias, matrix, state)
+def sweep(
+    drive: Tensor, layers: list[tuple[Tensor, Tensor]], spare: Tensor | None = None
+) -> Tensor:
+    """M1 as (3, pixels), from rest. `drive` is (6, pixels): receptor input less threshold.
+
+    Given a (2, 20, pixels) `spare`, the sweeps write to its halves in turn and allocate nothing.
+    """
+    state = torch.sin(drive, out=None if spare is None else spare[1, :DRIVEN])
+    for turn, (bias, matrix) in enumerate(layers):
+        out = None if spare is None else spare[turn % 2, : len(matrix)]
+        state = torch.addmm(bias, matrix, state, out=out)
         state[:DRIVEN].add_(drive[: len(state)])
         state.sin_()
     return state

@@ -8,7 +8,6 @@ from torch.utils.data import Dataset
 
 from kiii_torch import arguments
 from kiii_torch.texture import chaos, layouts
-from kiii_torch.texture.design import compose
 from kiii_torch.texture.generator import TextureGenerator
 from kiii_torch.texture.inputs import default_window, image_size
 from kiii_torch.texture.painting import paint_blocks
@@ -61,19 +60,18 @@ class TextureDataset(Dataset[tuple[Any, int]]):
 
         random = chaos.stream(generator.seed, "item", index)
         palette = generator._palette(int(random.integers(2**31)))
-        design = compose(generator._circuit(variables), field, palette, generator.feature_size)
+        design = generator._design(variables, field, palette)
         variables += self.jitter * random.uniform(-1, 1, len(variables))
         noise = layouts.draw_noise(random, layout, generator.noise)
-        design = design._replace(
-            circuit=generator._circuit(variables), field=design.field._replace(noise=noise)
-        )
+        design = design._replace(field=design.field._replace(noise=noise))
         top, left = generator.feature_size * random.random(2)
         _, _, height, width = default_window(*self.size)
         zoom = 2 ** random.uniform(-0.25, 0.25)
 
         image = torch.empty(3, *self.size, dtype=torch.float32)
         plain = image.new_tensor(0.5).expand(1, *self.size)
-        plan = generator._plan(design, random, (top, left, zoom * height, zoom * width), plain)
+        window = top, left, zoom * height, zoom * width
+        plan = generator._plan(variables, design, random, window, plain)
         paint_blocks(plan, plain, image, generator.block)
         return (
             self.transform(image) if self.transform else image,

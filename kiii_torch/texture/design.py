@@ -16,9 +16,8 @@ _STEP = 0.01
 
 
 class Design(NamedTuple):
-    """All that decides one endless texture."""
+    """With its weights, all that decides one endless texture."""
 
-    circuit: Circuit
     field: Field
     order: np.ndarray  # The M1 outputs, from calm to busy.
     palette: str | None
@@ -40,14 +39,19 @@ def compose(circuit: Circuit, field: Field, palette: str | None, feature_size: f
     squares = change / (m1.var(1) + 1e-12)
     zoom = _BUSYNESS / max(np.sqrt(squares.mean()), 1e-3) / feature_size
     folds = field.folds[0] / feature_size, field.folds[1] / feature_size
-    return Design(circuit, field._replace(zoom=zoom, folds=folds), squares.argsort(), palette)
+    return Design(field._replace(zoom=zoom, folds=folds), squares.argsort(), palette)
 
 
 def tones(
-    design: Design, span: float, tile: tuple[float, float] | None, influence: float, like: Tensor
+    circuit: Circuit,
+    design: Design,
+    span: float,
+    tile: tuple[float, float] | None,
+    influence: float,
+    like: Tensor,
 ) -> palettes.Inks:
     """The inks that suit the tile, or else the first `span` units."""
-    circuit, field, order, palette = design
+    field, order, palette = design
     ys, xs = (length * _SCATTER for length in tile or (span, span))
     sample = _probe(circuit, *layouts.factors(field, circuit, ys, xs, tile))
     return palettes.mix(palette, sample, order, influence, like)

@@ -15,19 +15,22 @@ from kiii_torch.texture.design import Design, compose, tones
 from kiii_torch.texture.inputs import Window, check, checked_window, default_window
 from kiii_torch.texture.painting import LANES, Plan, paint, paint_blocks
 
+_SWEEPS = 4
 
-def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep NumPy work out of torch.compile, without importing the compiler for those who don't."""
+
+def _eager(function: Callable[..., Any], recursive: bool = True) -> Callable[..., Any]:
+    """`torch.compiler.disable`, without importing the compiler for those who never compile."""
 
     @wraps(function)
     def wrapper(*args: Any) -> Any:
         compiling = torch.compiler.is_compiling()
-        return (torch.compiler.disable(function) if compiling else function)(*args)
+        return (torch.compiler.disable(function, recursive) if compiling else function)(*args)
 
     return wrapper
 
 
 _check = _eager(check)
+_paint_blocks = _eager(paint_blocks, recursive=False)  # Compile one block, not the unrolled loop.
 
 
 def _dtype(image: Tensor) -> torch.dtype:
@@ -50,7 +53,7 @@ class TextureGenerator(nn.Module):
         layout: 'mixed' takes 'flow', 'ikat', 'weave', 'marble' and 'damask' in turn. 'plain'
             gives the receptors x and y as they are, like the paper.
         feature_size: 2 makes the features twice as large.
-        sweeps: Updates of the network for an image. More give finer detail within the features.
+        sweeps: Updates of the network for an image. Each adds detail, until about 8 give static.
         noise: The strength of the smooth input noise, which bends the pattern.
         grain: The amplitude of input noise that is independent at each pixel. Try 0.1.
         influence: How strongly the seed image shows. Its grey value, times this, goes to the
@@ -70,7 +73,7 @@ class TextureGenerator(nn.Module):
         palette: str | None = "mixed",
         layout: str = "mixed",
         feature_size: float = 1.0,
-        sweeps: int = 4,
+        sweeps: int = _SWEEPS,
         noise: float = 1.0,
         grain: float = 0.0,
         influence: float = 1.0,
@@ -135,11 +138,15 @@ class TextureGenerator(nn.Module):
             out = image.new_empty((len(seeds), frames, 3, *image.shape[-2:]), dtype=_dtype(image))
             for plan, pictures in zip(plans, out.unbind(1)):
                 for seed, picture in zip(seeds, pictures):
-                    paint_blocks(plan, seed, picture, self.block)
+                    _paint_blocks(plan, seed, picture, self.block)
         return out if image.ndim == 4 else out[0]
 
-    def _circuit(self, variables: np.ndarray) -> Circuit:
-        return assemble(self.offset + self.span * variables, self.frequency, self.sweeps)
+    def _circuit(self, variables: np.ndarray, sweeps: int) -> Circuit:
+        return assemble(self.offset + self.span * variables, self.frequency, sweeps)
+
+    def _design(self, variables: np.ndarray, field: layouts.Field, palette: str | None) -> Design:
+        """The zoom suits the usual sweeps, so that others change the detail and not the size."""
+        return compose(self._circuit(variables, _SWEEPS), field, palette, self.feature_size)
 
     def _layout(self, turn: int) -> str:
         return layouts.MIXED[turn % len(layouts.MIXED)] if self.layout == "mixed" else self.layout
@@ -152,15 +159,23 @@ class TextureGenerator(nn.Module):
     @_eager
     def _numbered(self, number: int, window: Window, image: Tensor) -> Plan:
         random, turn = chaos.stream(self.seed, "image", number), number + 7 * self.seed
-        circuit = self._circuit(chaos.variables(self.seed, self.rate, number))
+        variables = chaos.variables(self.seed, self.rate, number)
         field = layouts.draw_field(random, self._layout(turn), self.noise)
-        design = compose(circuit, field, self._palette(turn), self.feature_size)
-        return self._plan(design, random, window, image)
+        design = self._design(variables, field, self._palette(turn))
+        return self._plan(variables, design, random, window, image)
 
     def _plan(
-        self, design: Design, random: np.random.Generator, window: Window, image: Tensor
+        self,
+        variables: np.ndarray,
+        design: Design,
+        random: np.random.Generator,
+        window: Window,
+        image: Tensor,
     ) -> Plan:
-        like, circuit = image.new_empty(0, dtype=_dtype(image)), design.circuit
+        like, circuit = (
+            image.new_empty(0, dtype=_dtype(image)),
+            self._circuit(variables, self.sweeps),
+        )
         top, left, height, width = window
         tile = (height, width) if self.tileable else None
         ys, xs = ((np.arange(count) + 0.5) / count for count in image.shape[-2:])
@@ -175,6 +190,6 @@ class TextureGenerator(nn.Module):
             else None,
             keys=like.new_tensor(random.integers(2**62, size=GROUPS), dtype=torch.int64),
             layers=circuit.tensors(like),
-            inks=tones(design, 1.5 * self.feature_size, tile, self.influence, like),
+            inks=tones(circuit, design, 1.5 * self.feature_size, tile, self.influence, like),
             tileable=self.tileable,
         )

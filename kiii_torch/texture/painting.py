@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch.texture import palettes
-from kiii_torch.texture.circuit import DRIVEN, GROUPS, sweep
+from kiii_torch.texture.circuit import DRIVEN, GROUPS, NODES, sweep
 
 _LUMA = (0.299, 0.587, 0.114)
 # Rows are padded to a multiple of this. Matrix products round their odd last columns differently,
@@ -59,7 +59,7 @@ def _full_precision(device: str) -> AbstractContextManager[Any]:
     return nullcontext() if device == "meta" else torch.autocast(device, enabled=False)
 
 
-def paint(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
+def paint(plan: Plan, seed: Tensor, first: int, last: int, spare: Tensor | None = None) -> Tensor:
     """Rows `first` to `last - 1` of the picture for a (channels, H, W) seed image."""
     with _full_precision(seed.device.type):
         drive = (plan.rows[:, first:last].flatten(0, 1) @ plan.columns).view(DRIVEN, -1)
@@ -72,14 +72,16 @@ def paint(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
             )
             uniform = (normal.flatten(1) * 0.5**0.5).erf_()
             drive.view(2, GROUPS, -1).addcmul_(plan.grain, uniform)
-        rgb = palettes.colour(sweep(drive, plan.layers), signal, plan.inks)
+        rgb = palettes.colour(sweep(drive, plan.layers, spare), signal, plan.inks)
     return rgb.view(3, last - first, -1)[:, :, : seed.shape[2]]
 
 
 def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> None:
     """Paint the whole picture into `out`, about `block` pixels at a time."""
-    height, width = seed.shape[1:]
+    height, width = seed.shape[1], plan.columns.shape[1]
     block = block or (_CPU_BLOCK * torch.get_num_threads() if seed.is_cpu else _DEVICE_BLOCK)
-    step = max(1, block // width)
+    step = min(max(1, block // width), height)
+    spare = out.new_empty(2, len(NODES), step * width)
     for first in range(0, height, step):
-        out[:, first : first + step] = paint(plan, seed, first, min(first + step, height))
+        last = min(first + step, height)
+        out[:, first:last] = paint(plan, seed, first, last, spare if last - first == step else None)
