@@ -1,5 +1,7 @@
 """scikit-learn estimators, and the file that holds a fitted one."""
 
+from typing import Any
+
 from kiii_torch.estimators.images import ImageDCT
 from kiii_torch.estimators.modelfile import load
 from kiii_torch.estimators.paper import PaperClassifier
@@ -15,3 +17,11 @@ __all__ = [
     "PaperClassifier",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "DCTTransform":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kiii_torch.estimators.vision import DCTTransform  # It brings in torchvision.
+
+    return DCTTransform

@@ -1,9 +1,8 @@
 """A bank: one network that hears a series through random filters, at one time scale."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,34 +10,12 @@ from torch import Tensor
 
 from kiii_torch.estimators.circuit import Circuit
 from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.recordings import Batch
 from kiii_torch.estimators.steps import Scale, array
 
 _RUN_VALUES = 2**20  # Samples x frames x channels in one call of the network
 _TILE_VALUES = 2**18  # Samples x frames x planes in one product: few enough for the cache
 _WINDOWS, _WINDOW_FRAMES = 256, 6  # What a bank is fitted to
-
-
-class Batch(NamedTuple):
-    """Some series end to end, as running sums: any stretch's mean is then one difference."""
-
-    sums: Tensor
-    starts: Tensor
-    lengths: Tensor
-
-    @classmethod
-    def of(cls, series: Sequence[np.ndarray], scale: Scale, device: torch.device) -> Self:
-        joined = np.concatenate([series[0][:1], *series], dtype=np.float64)
-        lengths = torch.tensor([len(one) for one in series], device=device)
-        sums = scale(torch.from_numpy(joined).to(device)).cumsum_(0)
-        return cls(sums, lengths.cumsum(0) - lengths, lengths)
-
-    def means(self, frames: Tensor, stride: int) -> Tensor:
-        """(samples, frames, channels) means of `stride` values. The ends repeat for ever."""
-        width = self.lengths.clamp(max=stride)[:, None]
-        first = (frames * stride).clamp(min=0).minimum(self.lengths[:, None] - width)
-        first += self.starts[:, None]
-        low, high = (self.sums.index_select(0, i.flatten()) for i in (first, first + width))
-        return (high - low).float().unflatten(0, first.shape) / width[:, :, None]
 
 
 @storable
@@ -50,8 +27,10 @@ class Bank:
         circuit: The network.
         dt: How long a frame lasts for it, in ms.
         lead: How many frames it hears before the series starts.
+        hop: M1 is read once in this many frames.
         stride: A frame is the mean of this many values of the series.
         dilation: The frames from one tap of a filter to the next.
+        quiet: Unless None, a series' channel is divided by the hypotenuse of its SD and this.
         mix: (receptors, channels): what each receptor hears of each channel.
         taps: (receptors, taps): its filter.
         offset: (receptors,): added to the filter's output, whose asinh goes to the network.
@@ -61,8 +40,10 @@ class Bank:
     circuit: Circuit
     dt: float
     lead: int
+    hop: int
     stride: int
     dilation: int
+    quiet: float | None
     mix: np.ndarray
     taps: np.ndarray
     offset: np.ndarray
@@ -75,7 +56,7 @@ class Bank:
         """
         device = batch.sums.device
         rows = torch.arange(_WINDOWS, device=device) % len(batch.lengths)
-        batch = Batch(batch.sums, batch.starts[rows], batch.lengths[rows])
+        batch = Batch(batch.sums, *(part[rows] for part in batch[1:]))
         ends = torch.tensor(rng.rand(_WINDOWS), device=device) * batch.lengths / self.stride
         count = self.lead + _WINDOW_FRAMES
         filtered = self._filtered(batch, ends.long()[:, None] + 1 - count, count)
@@ -99,8 +80,10 @@ class Bank:
         return replace(bank, planes=np.vstack([normals, offsets]))
 
     def __call__(self, batch: Batch) -> Tensor:
-        """(samples, 2, planes): the share of the time that M1 spends above each plane, and the
-        same with the first half of the series counted against the second."""
+        """(samples, 2, planes): the share of the time that M1 spends above each plane.
+
+        The second row counts the early part of that time against the late part.
+        """
         device, rows = batch.sums.device, len(batch.lengths)
         lengths = (batch.lengths[:, None] + self.stride - 1) // self.stride
         planes = torch.tensor(self.planes, dtype=torch.float32, device=device)
@@ -110,17 +93,19 @@ class Bank:
             count = min(run, longest - first)
             inputs = _asinh(self._filtered(batch, first, count))
             m1, state = self.circuit.stream(inputs, self.dt, state)
-            m1 = m1[:, max(0, -first) :]
-            time = (torch.arange(max(0, first), first + count, device=device) + 0.5) / lengths
+            skip = max(-first, -first % self.hop)
+            time = (torch.arange(skip, count, device=device)[:: self.hop] + first + 0.5) / lengths
             weights = torch.stack([torch.ones_like(time), torch.cos(math.pi * time)], 1)
-            _count(totals, weights * (time < 1)[:, None], m1, planes)
-        return totals / lengths[:, :, None]
+            _count(totals, weights * (time < 1)[:, None], m1[:, skip :: self.hop], planes)
+        return totals / ((lengths[:, :, None] + self.hop - 1) // self.hop)
 
     def _filtered(self, batch: Batch, first: Tensor | int, count: int) -> Tensor:
         """The filters' outputs for `count` frames, as (samples, count, receptors)."""
         span = (self.taps.shape[1] - 1) * self.dilation
         frames = first + torch.arange(count + span, device=batch.sums.device) - span // 2
         means = batch.means(frames, self.stride)
+        if self.quiet is not None:
+            means /= (batch.variances[:, None] + self.quiet**2).sqrt()
         heard = (means.new_tensor(self.mix) @ means.flatten(0, 1).T).unflatten(1, means.shape[:2])
         total = heard.new_tensor(self.offset)[:, None, None].repeat(1, len(means), count)
         for index, tap in enumerate(heard.new_tensor(self.taps.T)[:, :, None, None]):
@@ -136,7 +121,7 @@ def _asinh(x: Tensor) -> Tensor:
 def _count(totals: Tensor, weights: Tensor, m1: Tensor, planes: Tensor) -> None:
     """Add to `totals` the `weights` of the frames at which M1 lies above each plane."""
     budget = (_TILE_VALUES if m1.device.type == "cpu" else 2**26) // planes.shape[1]
-    frames = min(m1.shape[1], budget)
+    frames = max(1, min(m1.shape[1], budget))
     rows = budget // frames
     points = torch.nn.functional.pad(m1, (0, 1), value=1)
     for total, own, part in zip(totals.split(rows), weights.split(rows), points.split(rows)):

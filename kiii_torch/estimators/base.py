@@ -18,16 +18,21 @@ from kiii_torch.estimators.modelfile import Saveable
 from kiii_torch.estimators.readout import BLOCK, Readout, Sample, fit_readout
 from kiii_torch.estimators.steps import array
 
+MAX_CLASSES = 10_000
 _BLOCK_VALUES = 2**22
 
 
 def fair_order(groups: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """The row numbers shuffled so that a leading part has every group, and each in proportion."""
+    """The row numbers, shuffled so that a leading part has the groups in proportion.
+
+    Ten rows of each of up to 100 groups come first, so that a row which is left out has its like.
+    """
     order = random.permutation(len(groups))
     order = order[np.argsort(groups[order], kind="stable")]
     counts = np.bincount(groups)
     ranks = np.arange(len(groups)) - np.repeat(counts.cumsum() - counts, counts)
-    return order[np.argsort(ranks / np.repeat(counts, counts), kind="stable")]
+    early = (ranks < 10) & np.repeat(random.permutation(len(counts)) < 100, counts)
+    return order[np.argsort(ranks / np.repeat(counts, counts) - early, kind="stable")]
 
 
 def sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
@@ -45,7 +50,7 @@ def sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
 
 
 class FeatureModel(Saveable):
-    """An estimator that gets features from the network, in one or more views, and reads them out."""
+    """An estimator that reads out one or more views, each a set of features from a network."""
 
     readout: Any
     device: str
@@ -82,7 +87,7 @@ class FeatureModel(Saveable):
         self, X: Any, y: np.ndarray, groups: np.ndarray, targets: Callable[[np.ndarray], Tensor]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Fit it all. For the built-in read-out, returns some rows and their held-out estimates."""
-        vars(self).pop("readout_", None)  # A fit that fails must not leave half of an old model.
+        self.__dict__.pop("readout_", None)  # A fit that fails must not leave half of an old model.
         random = check_random_state(self.random_state)
         order = fair_order(groups, random)
         samples = self._fit_views(X, order, groups, random)
@@ -119,6 +124,11 @@ class FeatureClassifier(ClassifierMixin, FeatureModel):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes[0]}. Give at least two.")
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. If it holds "
+                "quantities, use KIIIRegressor."
+            )
         self.classes_, self.priors_ = classes, np.bincount(codes) / len(codes)
 
         def targets(rows: np.ndarray) -> Tensor:
@@ -138,3 +148,8 @@ class FeatureClassifier(ClassifierMixin, FeatureModel):
         return self._read(
             X, "predict_proba", lambda y: softmax((y + self.priors_) * self.sharpness_, 1)
         )
+
+    @available_if(lambda self: hasattr(self.readout, "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """That of `readout`, if one was given and has it."""
+        return self._read(X, "decision_function", np.asarray)

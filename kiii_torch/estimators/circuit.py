@@ -10,8 +10,6 @@ from kiii_torch.estimators.modelfile import storable
 from kiii_torch.networks import KIII, State
 from kiii_torch.wiring import KIIIParams
 
-_SETTLE = 300.0  # ms
-
 
 @lru_cache(maxsize=32)
 def _network(channels: int, circuit: "Circuit", dt: float, device: torch.device) -> KIII:
@@ -20,9 +18,10 @@ def _network(channels: int, circuit: "Circuit", dt: float, device: torch.device)
 
 
 @lru_cache(maxsize=32)
-def _settled(net: KIII, rest: float) -> State:
-    """The state of one sample after a long time at rest."""
-    return net(net.initial_state(1).x.new_full((1, round(_SETTLE / net.dt), net.channels), rest))[1]
+def _settled(net: KIII, rest: float, duration: float) -> State:
+    """The state of one sample after `duration` ms of a steady input."""
+    shape = 1, round(duration / net.dt), net.channels
+    return net(net.initial_state(1).x.new_full(shape, rest))[1]
 
 
 @storable
@@ -37,6 +36,7 @@ class Circuit:
         max_step: The longest step of the integration, in ms.
         bypass: Leave the network out, as a control: its input stands for its output.
         double: Compute in float64.
+        settle: How long it rests before a stream begins, in ms.
     """
 
     params: KIIIParams
@@ -45,6 +45,7 @@ class Circuit:
     max_step: float
     bypass: bool
     double: bool = False
+    settle: float = 300.0
 
     def receptors(self, x: Tensor) -> Tensor:
         """The receptor input."""
@@ -63,16 +64,15 @@ class Circuit:
             return self.receptors(x), None
         net = self.network(x, dt)
         if state is None:
-            state = State(
-                *(part.expand(len(x), *part.shape[1:]) for part in _settled(net, self.rest))
-            )
+            one = _settled(net, self.rest, self.settle)
+            state = State(*(part.expand(len(x), *part.shape[1:]) for part in one))
         return net(self.receptors(x), state)
 
 
 @storable
 @dataclass(frozen=True)
 class Response:
-    """The mean of each channel's M1, read `readings` times while a row is held for `duration` ms."""
+    """Each channel's mean M1, from `readings` made while a row is held for `duration` ms."""
 
     circuit: Circuit
     duration: float

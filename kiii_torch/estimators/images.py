@@ -13,7 +13,7 @@ from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import storable
 from kiii_torch.features import DCT
 
-KEEP = 12
+KEEP = 10
 
 
 @storable
@@ -41,14 +41,13 @@ class Coefficients:
         return cls(shape, min(arguments.whole("keep", keep), *shape[-2:]))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return DCT(2, self.keep)(x.unflatten(1, self.shape)).flatten(1)
+        return DCT(2, self.keep)(x.unflatten(-1, self.shape)).flatten(-len(self.shape))
 
 
 class ImageDCT(TransformerMixin, BaseEstimator):
     """The lowest 2-D DCT coefficients of images, as a step of a scikit-learn Pipeline.
 
     It maps (samples, height, width) or (samples, colours, height, width) to (samples, features).
-    In a torchvision v2 ``Compose``, use ``DCT(dims=2, keep=...)``.
 
     Args:
         keep: How many coefficients along each axis, at most the shorter side.
@@ -64,6 +63,8 @@ class ImageDCT(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """The coefficients, row by row."""
         X = check_array(X, allow_nd=True, input_name="X")
+        if X.ndim == 2:
+            raise ValueError(f"Reshape X to (samples, height, width). Its shape is {X.shape}.")
         step = Coefficients.fit(X.shape[1:], X[0].size, self.keep)
         blocks = np.array_split(X, min(len(X), X.size // 2**22 + 1))
         return np.vstack([step(torch.from_numpy(b.astype(float)).flatten(1)) for b in blocks])

@@ -1,9 +1,9 @@
 """The model file: arrays in safetensors, and a JSON description of what they belong to."""
 
 import hashlib
+import inspect
 import json
 import os
-from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -111,8 +111,9 @@ def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, np.random.RandomState):
         return None  # Only fitting draws from it.
-    if type(value) in (list, tuple):
-        return {name: [_describe(item, arrays) for item in value]}
+    if isinstance(value, (list, tuple)) and name not in _CLASSES:
+        kind = "list" if isinstance(value, list) else "tuple"
+        return {kind: [_describe(item, arrays) for item in value]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
         return {"text" if value.dtype.kind == "U" else "objects": _describe(list(value), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -129,7 +130,7 @@ def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         fitted.pop("metadata_", None)
         params = value.get_params(deep=False) | {"device": "cpu"}
         return {"class": name, "arguments": each(params), "fitted": each(fitted)}
-    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    names = inspect.signature(_CLASSES[name]).parameters
     return {"class": name, "arguments": each({key: getattr(value, key) for key in names})}
 
 

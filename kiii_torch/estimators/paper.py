@@ -1,7 +1,7 @@
 """The classifiers of Section V of Obayashi et al. (2016): one network for each class."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -32,7 +32,32 @@ RULES: dict[Method, Hebbian] = {
 
 MAX_COLUMNS = 2048  # Each class has a weight for every pair of them.
 _REMEMBERED = 50
-_SURE = 1.5  # A margin of 1 between two classes then reads as 95%.
+
+
+@storable
+@dataclass(frozen=True)
+class Protocol:
+    """How a sample is presented and read. A saved model keeps this, whatever later defaults are.
+
+    `sureness` turns the SVM's margins into logits: with 1.5, a margin of 1 reads as 95%.
+    """
+
+    method: Method
+    params: KIIIParams = field(default_factory=KIIIParams)
+    dt: float = 1.0
+    max_step: float = 0.5
+    duration: float = 300.0
+    segments: int = 5
+    keep: int = 4
+    sureness: float = 1.5
+
+    def network(self, channels: int) -> KIII:
+        return KIII(channels, self.params, dt=self.dt, max_step=self.max_step, plastic=True)
+
+    def features(self, net: KIII, X: np.ndarray) -> np.ndarray:
+        layer = SegmentSD(self.segments) if self.method == "sd" else Cepstrum("dct", self.keep)
+        features = summarise(net, net.lateral.new_tensor(X), layer, self.duration)
+        return features.flatten(1).numpy(force=True)
 
 
 @storable
@@ -65,7 +90,7 @@ class PaperClassifier(ClassifierMixin, Saveable):
 
     classes_: np.ndarray
     odours_: list[Odour]
-    method_: Method
+    protocol_: Protocol
 
     def __init__(
         self,
@@ -84,7 +109,7 @@ class PaperClassifier(ClassifierMixin, Saveable):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Teach each class's network, and learn the read-out."""
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -96,13 +121,13 @@ class PaperClassifier(ClassifierMixin, Saveable):
         if self.method not in RULES:
             raise ValueError(f"method must be one of {', '.join(RULES)}, not {self.method!r}.")
         first = not self.__sklearn_is_fitted__()
-        if not first and self.method != self.method_:
-            raise ValueError(f"This model was fitted with method={self.method_!r}. Call fit().")
+        if not first and self.method != self.protocol_.method:
+            raise ValueError(f"This model learned by {self.protocol_.method!r}. Call fit().")
         X, y = validate_data(self, X, y, dtype=np.float32, reset=first)
         arguments.whole("The number of columns", X.shape[1], 1, MAX_COLUMNS)
         check_classification_targets(y)
         if first:
-            self.method_, self.params_ = self.method, KIIIParams()
+            self.protocol_ = Protocol(self.method)
         known = {} if first else dict(zip(self.classes_.tolist(), self.odours_))
         labels = np.unique(y) if first else _union(self.classes_, y)
         odours = [self._learned(known.get(label), X[y == label]) for label in labels.tolist()]
@@ -139,6 +164,11 @@ class PaperClassifier(ClassifierMixin, Saveable):
             raise ValueError(f"There is no class {label!r}. Choose from {labels}.")
         return self._network(self.odours_[labels.index(label)].lateral)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.method == "sd"  # On standardised columns
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
@@ -169,9 +199,10 @@ class PaperClassifier(ClassifierMixin, Saveable):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False)
-        blocks = np.split(X, range(BLOCK, len(X), BLOCK))
-        if self.method_ == "cepstrum_svm" and self.svm_:
-            return np.vstack([_SURE * self.svm_(self._joined(self.odours_, x)) for x in blocks])
+        if self.protocol_.method == "cepstrum_svm" and self.svm_:
+            blocks = np.split(X, range(BLOCK, len(X), BLOCK))
+            margins = [self.svm_(self._joined(self.odours_, block)) for block in blocks]
+            return self.protocol_.sureness * np.vstack(margins)
         distances = [
             np.square(self._features(odour.lateral, X) - odour.total / odour.count).sum(1)
             for odour in self.odours_
@@ -181,14 +212,13 @@ class PaperClassifier(ClassifierMixin, Saveable):
         return -np.transpose(distances) / max(variance, 1e-6)
 
     def _network(self, lateral: np.ndarray | None) -> KIII:
-        net = KIII(self.n_features_in_, self.params_, plastic=True)
+        net = self.protocol_.network(self.n_features_in_)
         if lateral is not None:
             net.lateral.copy_(torch.tensor(lateral))
         return net.to(arguments.device(self.device))
 
     def _features(self, lateral: np.ndarray, X: np.ndarray) -> np.ndarray:
-        net, layer = self._network(lateral), SegmentSD() if self.method_ == "sd" else Cepstrum()
-        return summarise(net, net.lateral.new_tensor(X), layer).flatten(1).numpy(force=True)
+        return self.protocol_.features(self._network(lateral), X)
 
     def _joined(self, odours: list[Odour], X: np.ndarray) -> np.ndarray:
         """Every sample goes through every network. Using its own alone would leak its label."""

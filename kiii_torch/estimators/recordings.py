@@ -1,9 +1,14 @@
-"""Series as users give them, checked and put in one form."""
+"""Series as users give them, checked and put in the form that the banks read."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from scipy import sparse
+from torch import Tensor
+
+from kiii_torch.estimators.steps import Scale
 
 _LAYOUT = "X must be (samples, time, channels), or a list of (time, channels) arrays"
 
@@ -41,3 +46,42 @@ def _recording(x: np.ndarray, index: int) -> np.ndarray:
             "missing values. Only whole frames of NaN after the last value count as padding."
         )
     return x
+
+
+class Batch(NamedTuple):
+    """Some series end to end, as running sums: any stretch's mean is then one difference.
+
+    `variances` holds that of each sample's channels.
+    """
+
+    sums: Tensor
+    variances: Tensor
+    starts: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def of(cls, series: np.ndarray, scale: Scale, device: torch.device) -> Self:
+        joined = np.concatenate([series[0][:1], *series], dtype=np.float64)
+        lengths = torch.tensor([len(one) for one in series], device=device)
+        x, ends = scale(torch.from_numpy(joined).to(device)), lengths.cumsum(0)
+        starts, totals = ends - lengths, (x.square().cumsum_(0), x.cumsum_(0))
+        square, mean = ((total[ends] - total[starts]) / lengths[:, None] for total in totals)
+        return cls(totals[1], (square - mean.square()).clamp(min=0).float(), starts, lengths)
+
+    def means(self, frames: Tensor, stride: int) -> Tensor:
+        """(samples, frames, channels) means of `stride` values. The ends repeat for ever."""
+        width = self.lengths.clamp(max=stride)[:, None]
+        first = (frames * stride).clamp(min=0).minimum(self.lengths[:, None] - width)
+        first += self.starts[:, None]
+        low, high = (self.sums.index_select(0, i.flatten()) for i in (first, first + width))
+        return (high - low).float().unflatten(0, first.shape) / width[:, :, None]
+
+
+def of_like_length(lengths: np.ndarray, frames: int) -> Iterator[np.ndarray]:
+    """Groups of row numbers that fit in `frames`, unless alone, and waste little on padding."""
+    rest = np.argsort(-lengths, kind="stable")
+    while len(rest):
+        padded = lengths[rest[0]] * np.arange(1, len(rest) + 1)
+        fits = (padded <= frames) & (padded <= 1.3 * lengths[rest].cumsum() + 10_000)
+        group, rest = np.split(rest, [max(1, fits.sum())])
+        yield group

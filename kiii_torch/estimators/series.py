@@ -1,6 +1,6 @@
 """A classifier for multichannel series of unequal length."""
 
-from collections.abc import Iterator
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -9,40 +9,17 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.estimators.bank import Bank, Batch
 from kiii_torch.estimators.base import FeatureClassifier
-from kiii_torch.estimators.circuit import Circuit
+from kiii_torch.estimators.design import draw_banks
 from kiii_torch.estimators.modelfile import storable
 from kiii_torch.estimators.readout import TRIAL_ROWS, Sample
-from kiii_torch.estimators.recordings import recordings
+from kiii_torch.estimators.recordings import Batch, of_like_length, recordings
 from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.steps import Scale
-from kiii_torch.wiring import KIIIParams
+from kiii_torch.estimators.steps import Scale, array
+from kiii_torch.features.statistics import mean_and_sd
 
-O = dict(
-    rest=-0.35,
-    gain=0.11,
-    dt=2.0,
-    lead=2,
-    taps=11,
-    n=8,
-    H=1536,
-    HL=1024,
-    banks=10,
-    lb=4,
-    minf=32,
-    lf=128,
-    drive=3.0,
-    ld=1.0,
-    sparse=3,
-    sq=0,
-    wl=False,
-    top=1.0,
-    r1=0.3,
-    r2=0.1,
-    over=1,
-    floor=0.01,
-)
+_FIT_SERIES, _FIT_FRAMES = 256, 256  # What the scaling of the channels is learned from
+_RATE, _SLOW_RATE = 0.6, 0.15
 _BATCH_VALUES = 2**22
 
 
@@ -52,14 +29,14 @@ class KIIISeriesClassifier(FeatureClassifier):
 
     X may also be a list of (time, channels) arrays of unequal length, or be padded at the end with
     NaN. One channel needs no axis. Each series streams through networks that hear it at several
-    time scales, and every feature is a share of the time that one spends in a region of its states.
+    time scales, and each feature is a share of the time that one of them spends in some states.
 
     Args:
         readout: A scikit-learn classifier to fit to the features. None is the built-in blend of
             kernel ridge regressions, which tunes itself and is the only one that can be saved.
         bypass: Leave out the networks and keep all else: the control for what they add.
         device: Where the networks and the built-in read-out run.
-        random_state: Draws the filters and the regions.
+        random_state: Draws the filters and those sets of states.
     """
 
     def __init__(
@@ -79,7 +56,16 @@ class KIIISeriesClassifier(FeatureClassifier):
         """Learn the scalings and the read-out."""
         series, y = recordings(X), validate_data(self, y=y)
         check_consistent_length(series, y)
-        self.n_features_in_ = series[0].shape[1]
+        longest, channels = max(map(len, series)), series[0].shape[1]
+        if channels > 10 * longest or longest == 1:
+            problem = (
+                f"The series have {channels} channels and at most {longest} frames. X should be "
+                "(samples, time, channels): if time is last, use X.swapaxes(1, 2)."
+            )
+            if longest == 1:
+                raise ValueError(f"{problem} For a table, use KIIIClassifier.")
+            warnings.warn(problem, stacklevel=2)
+        self.n_features_in_ = channels
         self._fit_classes(series, y)
         return self
 
@@ -96,90 +82,39 @@ class KIIISeriesClassifier(FeatureClassifier):
     def _fit_views(
         self, X: Any, order: np.ndarray, groups: np.ndarray, random: np.random.RandomState
     ) -> list[Sample]:
-        few = X[order[:256]]
-        frames = np.concatenate([one[random.randint(len(one), size=16)] for one in few])
-        self.channels_ = Scale.standard(self._tensor(frames), limit=100.0)
-        length = float(np.median([len(one) for one in few]))
-        most = max(16, _BATCH_VALUES // self.n_features_in_ // len(few))
-        most = max(most, 4096)
-        starts = [random.randint(max(1, len(one) - most + 1)) for one in few]
-        batch = self._batch([one[start : start + most] for one, start in zip(few, starts)])
-        circuit = Circuit(KIIIParams(), O["rest"], O["gain"], O["dt"], bool(self.bypass))
-        C = self.n_features_in_
-        n = min(32, O["n"] + 2 * (C - 1))
-        taps = O["taps"]
-        self.banks_ = []
-        sizes = []
-        for level in (0, 1):
-            count = O["lb"] if level else O["banks"]
-            ds = (
-                np.geomspace(1, max(1, O["top"] * length / (taps - 1) / (1 + level)), count)
-                .round()
-                .astype(int)
-            )
-            ds = np.unique(ds)
-            ds = np.resize(ds, max(len(ds), min(count, 3 if C == 1 else 4)))
-            H = (O["HL"] if level else O["H"]) // len(ds)
-            sizes.append(H * len(ds))
-            for d in ds.tolist():
-                s = max(1, min(d // O["over"], int(length // O["minf"])))
-                if level:
-                    s = max(s, int(length // O["lf"]))
-                r = max(1, round(d / s))
-                if d > s:
-                    s = round(d / r)
-                mix = random.randn(n, C) * (
-                    random.rand(n, C).argsort(1)
-                    < 1 + (random.rand(n, 1) ** 2 * min(C, 2)).astype(int)
-                )
-                w = random.randn(n, taps)
-                if not level:
-                    w -= w.mean(1, keepdims=True)
-                planes = random.randn(n + 1, H)
-                planes[:-1] *= random.rand(n, H).argsort(0) <= random.randint(O["sparse"], size=H)
-                bank = Bank(circuit, O["dt"], O["lead"], s, r, mix, w, np.zeros(n), planes)
-                self.banks_.append(
-                    bank.fitted(
-                        batch, O["ld"] if level else O["drive"], O["wl"] or not level, random
-                    )
-                )
-        raw = torch.cat(self._blocks(X[order[:TRIAL_ROWS]], self._shares))
-        sd, mean = torch.std_mean(raw, 0, correction=0)
-        self.scale_ = Scale(mean.numpy(), (1 / (sd + O["floor"] * sd.mean() + 1e-9)).numpy(), 6.0)
-        a, b = sizes[0], sum(sizes)
-        kernels = [Kernel("gauss", O["r1"], span) for span in [(0, a), (a, b), (0, b)]] + [
-            Kernel("gauss", O["r2"], (0, 2 * b))
+        fitting = _BATCH_VALUES // max(one.size for one in X)
+        few = X[order[: min(_FIT_SERIES, max(8, fitting))]]
+        frames = [
+            one if len(one) <= _FIT_FRAMES else one[random.randint(len(one), size=_FIT_FRAMES)]
+            for one in few
         ]
-        return [Sample(self.scale_(raw), kernels)]
+        self.channels_ = Scale.standard(self._tensor(np.concatenate(frames)), limit=100.0)
+        length = float(np.median([len(one) for one in X]))
+        shapes, levels = draw_banks(self._batch(few), length, bool(self.bypass), random)
+        self.banks_ = shapes + levels
+
+        shares = torch.cat(self._blocks(X[order[:TRIAL_ROWS]], self._shares))
+        mean, sd = mean_and_sd(shares)
+        self.scale_ = Scale(array(mean), array(1 / (sd + 0.01 * sd.mean() + 1e-6)), limit=6.0)
+        # The kernels look at shapes, at levels, at both, and at both with their timing.
+        first, end = (sum(bank.planes.shape[1] for bank in some) for some in (shapes, self.banks_))
+        kernels = [Kernel("gauss", _RATE, span) for span in [(0, first), (first, end), (0, end)]]
+        return [Sample(self.scale_(shares), [*kernels, Kernel("gauss", _SLOW_RATE)])]
 
     def _features(self, X: np.ndarray, view: int) -> Tensor:
         return self.scale_(self._shares(X))
 
     def _shares(self, series: np.ndarray) -> Tensor:
         lengths = np.array([len(one) for one in series])
-        groups = list(_of_like_length(lengths, _BATCH_VALUES // self.n_features_in_))
+        groups = list(of_like_length(lengths, _BATCH_VALUES // self.n_features_in_))
         batches = (self._batch(series[rows]) for rows in groups)
-        shares = torch.cat(
-            [torch.cat([bank(batch) for bank in self.banks_], 2) for batch in batches]
-        )
-        if O["sq"]:
-            shares[:, 0] = torch.asin((2 * shares[:, 0] - 1).clamp(-1, 1))
+        shares = torch.cat([torch.cat([bank(some) for bank in self.banks_], 2) for some in batches])
         return shares.flatten(1)[np.concatenate(groups).argsort()]
 
-    def _batch(self, series: Any) -> Batch:
+    def _batch(self, series: np.ndarray) -> Batch:
         return Batch.of(series, self.channels_, arguments.device(self.device))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
-
-
-def _of_like_length(lengths: np.ndarray, frames: int) -> Iterator[np.ndarray]:
-    """Groups of row numbers, each of about `frames` at most, that waste little on padding."""
-    rest = np.argsort(-lengths, kind="stable")
-    while len(rest):
-        padded = lengths[rest[0]] * np.arange(1, len(rest) + 1)
-        fits = (padded <= frames) & (padded <= 1.3 * lengths[rest].cumsum() + 10_000)
-        group, rest = np.split(rest, [max(1, fits.sum())])
-        yield group

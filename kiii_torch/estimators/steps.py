@@ -1,4 +1,4 @@
-"""The steps from a table's columns to features. Each is fitted data that maps a (rows, n) tensor."""
+"""The steps from a table to features. Each is fitted data that maps a (rows, n) tensor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,9 @@ from torch import Tensor
 from kiii_torch.estimators.modelfile import storable
 
 Step = Callable[[Tensor], Tensor]
+
+LIMIT = 8.0
+"""How many SDs from the mean a receptor can tell apart."""
 
 _TAIL = 0.02  # The share of a column, at each end, that may be outliers
 _KNOTS = 256
@@ -47,7 +50,7 @@ class Scale:
     limit: float
 
     @classmethod
-    def standard(cls, x: Tensor, limit: float = 8.0) -> Self:
+    def standard(cls, x: Tensor, limit: float = LIMIT) -> Self:
         """To a mean of 0 and an SD of 1, whatever the outliers. A constant column becomes 0."""
         x = _tamed(x.double())
         size = x.abs().amax(0).clamp(min=1e-290)  # Dividing by it keeps the squares finite.
@@ -55,13 +58,13 @@ class Scale:
         return cls(array(mean * size), array(torch.where(sd > 1e-13, 1 / (sd * size), 0)), limit)
 
     @classmethod
-    def together(cls, x: Tensor, weights: Tensor | float = 1.0, limit: float = 8.0) -> Self:
-        """Centre and weight the columns, and give them a mean variance of 1 with one factor."""
-        sd, mean = torch.std_mean(x.double(), 0, correction=0)
-        weights = weights * (sd > 1e-6 * sd.max())
-        size = (sd * weights).square().mean().sqrt()
-        gain = weights / size if size > 0 else sd * 0
-        return cls(array(mean), array(gain), limit * max(1.0, float((sd * gain).max())))
+    def together(cls, x: Tensor, weights: Tensor | float, widest: bool, limit: float) -> Self:
+        """Centre and weight the columns, and bring the widest SD, or the mean variance, to 1."""
+        sd, mean = torch.std_mean(x, 0, correction=0)
+        weights = weights * (sd > 1e-6 * sd.max()).double()
+        variances = (sd * weights).square()
+        size = (variances.max() if widest else variances.mean()).sqrt()
+        return cls(array(mean), array(weights / size if size > 0 else sd * 0), limit)
 
     def __call__(self, x: Tensor) -> Tensor:
         scaled = (x - x.new_tensor(self.centre)).mul_(x.new_tensor(self.gain))

@@ -30,7 +30,6 @@ class _TableModel(FeatureModel):
 
     def __init__(
         self,
-        readout: Any = None,
         *,
         image_shape: tuple[int, ...] | None = None,
         invariant: bool = False,
@@ -39,7 +38,6 @@ class _TableModel(FeatureModel):
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
-        self.readout = readout
         self.image_shape = image_shape
         self.invariant = invariant
         self.duration = duration
@@ -64,8 +62,8 @@ class _TableModel(FeatureModel):
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
             front = [Coefficients.fit(self.image_shape, X.shape[1])]
 
-        rows = order[: _SAMPLE_ROWS if front else max(256, _SAMPLE_VALUES // X.shape[1])]
-        rows = rows[:_SAMPLE_ROWS]
+        fitting = _SAMPLE_ROWS if front else _SAMPLE_VALUES // X.shape[1]
+        rows = order[: min(_SAMPLE_ROWS, max(256, fitting))]
         x = torch.cat(self._blocks(rows, lambda part: through(front, self._tensor(X[part]))))
         if self.invariant:
             views = [fit_invariant_view(x, response)]
@@ -79,8 +77,33 @@ class _TableModel(FeatureModel):
         return through(self.views_[view], self._tensor(X))
 
 
+class _TablePredictor(_TableModel):
+    """A `_TableModel` with a read-out."""
+
+    def __init__(
+        self,
+        readout: Any = None,
+        *,
+        image_shape: tuple[int, ...] | None = None,
+        invariant: bool = False,
+        duration: float = 16.0,
+        bypass: bool = False,
+        device: str = "cpu",
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            image_shape=image_shape,
+            invariant=invariant,
+            duration=duration,
+            bypass=bypass,
+            device=device,
+            random_state=random_state,
+        )
+        self.readout = readout
+
+
 @storable
-class KIIIClassifier(FeatureClassifier, _TableModel):
+class KIIIClassifier(FeatureClassifier, _TablePredictor):
     """A classifier for (samples, features) tables in any units, and for images.
 
     The columns are scaled in several ways into the range where the network is damped. Each way
@@ -90,7 +113,7 @@ class KIIIClassifier(FeatureClassifier, _TableModel):
         readout: A scikit-learn estimator to fit to the features. None is the built-in blend of
             kernel ridge regressions, which tunes itself and is the only one that can be saved.
         image_shape: (height, width) or (colours, height, width), if each row is a flattened image.
-            Its lowest 12 x 12 DCT coefficients then take the place of the pixels.
+            Its lowest 10 x 10 DCT coefficients then take the place of the pixels.
         invariant: Scale all columns alike and pool over the channels, in float64, so that no
             permutation of the columns changes the result.
         duration: How long each row is held on the receptors, in ms.
@@ -111,7 +134,7 @@ class KIIIClassifier(FeatureClassifier, _TableModel):
 
 
 @storable
-class KIIIRegressor(RegressorMixin, _TableModel):
+class KIIIRegressor(RegressorMixin, _TablePredictor):
     """A regressor for one or more quantities, such as concentrations.
 
     It works as `KIIIClassifier` does, and takes the same arguments.
@@ -151,30 +174,10 @@ class KIIITransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableM
     but for the read-out.
     """
 
-    def __init__(
-        self,
-        *,
-        image_shape: tuple[int, ...] | None = None,
-        invariant: bool = False,
-        duration: float = 16.0,
-        bypass: bool = False,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            image_shape=image_shape,
-            invariant=invariant,
-            duration=duration,
-            bypass=bypass,
-            device=device,
-            random_state=random_state,
-        )
-        del self.readout
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the scalings."""
         X, random = validate_data(self, X), check_random_state(self.random_state)
-        vars(self).pop("n_features_out_", None)
+        self.__dict__.pop("n_features_out_", None)
         self.n_views_ = len(self._fit_views(X, random.permutation(len(X)), None, random))
         self.n_features_out_ = self._joined(X[:1]).shape[1]
         return self

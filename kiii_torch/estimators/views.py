@@ -8,7 +8,7 @@ from torch import Tensor
 from kiii_torch.estimators.circuit import Response
 from kiii_torch.estimators.readout import Sample
 from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.steps import Logarithm, Places, Pool, Scale, Step, Whiten, through
+from kiii_torch.estimators.steps import LIMIT, Logarithm, Places, Pool, Scale, Step, Whiten, through
 
 _LAPLACE = [Kernel("laplace", 0.15)]
 _GAUSS = [Kernel("gauss", rate) for rate in (0.1, 1.0)]
@@ -35,10 +35,10 @@ def fit_views(x: Tensor, groups: Tensor | None, response: Response, image: bool)
 
     def view(steps: list[Step], kernels: list[Kernel], weights: Tensor | float = 1.0) -> View:
         coded = through(steps, x)
-        scale = Scale.together(coded, weights)
+        scale = Scale.together(coded, weights, widest=True, limit=LIMIT)
         return _finished([*steps, scale, response], response(scale(coded)), kernels)
 
-    def whitened(steps: list[Step]) -> View:
+    def whitened(steps: list[Step], groups: Tensor) -> View:
         coded = through(steps, x)
         return view([*steps, Whiten.fit(coded - _group_means(coded, groups))], _LAPLACE)
 
@@ -53,8 +53,8 @@ def fit_views(x: Tensor, groups: Tensor | None, response: Response, image: bool)
     return [
         *views,
         view([places], _GAUSS[1:], _relevance(places(x), groups, x.shape[1])),
-        whitened([standard]),
-        whitened([logarithm, Scale.standard(logarithm(x))]),
+        whitened([standard], groups),
+        whitened([logarithm, Scale.standard(logarithm(x))], groups),
     ]
 
 
@@ -66,7 +66,7 @@ def fit_invariant_view(x: Tensor, response: Response) -> View:
 
 def _finished(steps: list[Step], features: Tensor, kernels: list[Kernel]) -> View:
     """Add the last step, which gives the features the variance that the kernels expect."""
-    scale = Scale.together(features, limit=100.0)
+    scale = Scale.together(features, 1.0, widest=False, limit=100.0)
     return View([*steps, scale], Sample(scale(features), kernels))
 
 

@@ -1,0 +1,66 @@
+"""Which banks hear a set of series: their time scales, and their random filters and planes."""
+
+import numpy as np
+
+from kiii_torch.estimators.bank import Bank
+from kiii_torch.estimators.circuit import Circuit
+from kiii_torch.estimators.recordings import Batch
+from kiii_torch.wiring import KIIIParams
+
+_REST, _GAIN = -0.35, 0.11  # After asinh, these keep the receptors mostly below 0.
+_DT, _LEAD = 2.0, 3  # In that damped range, one step of 2 ms a frame is enough.
+_TAPS = 9
+_RECEPTORS, _MOST_RECEPTORS = 8, 32
+_SHAPE_BANKS, _SHAPE_PLANES, _SHAPE_DRIVE = 10, 2048, 3.0
+_LEVEL_BANKS, _LEVEL_PLANES, _LEVEL_DRIVE = 4, 1024, 1.0
+_FEWEST_FRAMES, _LEVEL_FRAMES = 32, 96  # What averaging leaves of a series
+_QUIET = 0.01  # A series with a smaller share of the usual SD is not magnified further.
+_READINGS = 512  # A longer trace is read at every other frame.
+
+
+def draw_banks(
+    batch: Batch, length: float, bypass: bool, rng: np.random.RandomState
+) -> tuple[list[Bank], list[Bank]]:
+    """The banks for shapes and those for levels, for series like `batch` and of about `length`.
+
+    The filters for shapes sum to zero, and every other bank of them is deaf to a series' size.
+    """
+    circuit, channels = Circuit(KIIIParams(), _REST, _GAIN, _DT, bypass), batch.sums.shape[1]
+    receptors = min(_MOST_RECEPTORS, _RECEPTORS + 2 * (channels - 1))
+
+    def bank(spacing: int, planes: int, level: bool, relative: bool = False) -> Bank:
+        stride = max(1, min((spacing + 1) // 2, int(length // _FEWEST_FRAMES)))
+        stride = max(stride, int(length // _LEVEL_FRAMES)) if level else stride
+        others = (rng.rand(receptors, 1) < 0.3) * max(1, channels // 16)
+        heard = rng.rand(receptors, channels).argsort(1) <= others
+        taps = rng.randn(receptors, _TAPS)
+        normals = rng.randn(receptors + 1, planes)
+        if level:  # A plane for levels looks at up to three receptors.
+            normals[:-1] *= rng.rand(receptors, planes).argsort(0) <= rng.randint(3, size=planes)
+        drawn = Bank(
+            circuit=circuit,
+            dt=_DT,
+            lead=_LEAD,
+            hop=2 if length / stride > _READINGS else 1,
+            stride=stride,
+            dilation=max(1, round(spacing / stride)),
+            quiet=_QUIET if relative else None,
+            mix=rng.randn(receptors, channels) * heard,
+            taps=taps if level else taps - taps.mean(1, keepdims=True),
+            offset=np.zeros(receptors),
+            planes=normals,
+        )
+        return drawn.fitted(batch, _LEVEL_DRIVE if level else _SHAPE_DRIVE, not level, rng)
+
+    shapes, levels = _spacings(length, _SHAPE_BANKS), _spacings(length / 2, _LEVEL_BANKS)
+    shapes = [1, *shapes]  # The finest scale is heard both ways.
+    return (
+        [bank(s, _SHAPE_PLANES // len(shapes), False, i % 2 == 1) for i, s in enumerate(shapes)],
+        [bank(s, _LEVEL_PLANES // len(levels), True) for s in levels],
+    )
+
+
+def _spacings(reach: float, most: int) -> list[int]:
+    """The values between a filter's taps, rising geometrically until it spans `reach`."""
+    spacings = np.unique(np.geomspace(1, max(1, reach / (_TAPS - 1)), most).round().astype(int))
+    return np.resize(spacings, max(3, len(spacings))).tolist()
