@@ -28,9 +28,9 @@ def hierarchy():
     ki.set(title="KI: it can last", ylabel="X1", yscale="log", ylim=(1e-4, 10))
     ki.legend(frameon=False, fontsize=8)
 
-    gains = torch.tensor([-1.5, -3.0])
+    gains = torch.tensor([-2.1, -2.7])
     net = analysis.sweep(KII(dt=0.1), w_mg=gains)
-    for weight, trace in zip(gains, net(pulse[:, :1500].expand(2, -1, -1))[0]):
+    for weight, trace in zip(gains, net(5 * pulse[:, :1500].expand(2, -1, -1))[0]):
         analysis.plot_traces(trace, 0.1, kii, label=f"w_mg = {weight:.1f}")
     kii.set(title="KII: it rings", ylabel="M1")
     kii.legend(frameon=False, fontsize=8, ncols=2)
@@ -39,7 +39,7 @@ def hierarchy():
 
 
 def wiring():
-    figure = Figure((9.5, 5), layout="constrained")
+    figure = Figure((10, 5), layout="constrained")
     analysis.plot_wiring(KIII(4), figure.add_subplot())
     return figure
 
@@ -66,15 +66,17 @@ def rest():
 def portraits():
     figure, plots = panels(3, 3.2)
     net = KIII(4, dt=0.25)
-    for level in (-0.5, 0.1, 0.3, 0.5, 3.0):
+    for level in (-0.5, 0.1, 0.3, 3.0):
         exponents = analysis.lyapunov(KIII(4), torch.full((256, 4), level))
         quartiles = exponents.quantile(torch.tensor([0.25, 0.5, 0.75]))
         print(f"Input {level}: quartiles of the exponent", *(f"{q:.1f}" for q in quartiles))
-    for level, ax, start in zip((-0.5, 0.1, 3.0), plots, (0, 4000, 4000)):
+    for level, ax, start in zip((-0.5, 3.0, 0.1), plots, (0, 4000, 4000)):
         state = net.initial_state(1)
         state.x.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
         run = net.present(torch.full((1, 4), level), 2000, state=state, record=["M1", "G1"])
-        analysis.plot_phase(run["M1"][0, start:, 0], run["G1"][0, start:, 0], ax)
+        m1, g1 = run["M1"][0, start:], run["G1"][0, start:]
+        liveliest = m1.std(0).argmax()
+        analysis.plot_phase(m1[:, liveliest], g1[:, liveliest], ax)
         ax.set(title=f"input {level}", xlabel="M1", ylabel="G1")
     return figure
 
@@ -110,7 +112,7 @@ def fits():
     net, moved = KIII(4, noise=Noise()), {"a": 0.17, "w_mg": -2.5, "w_gm": 2.0}
     truth = KIII(4, KIIIParams(**moved), noise=Noise())
     target = analysis.resting_spectrum(truth, runs=64, seed=1000).band(2, 200).mean()
-    again = analysis.resting_spectrum(truth, runs=16, seed=2000).band(2, 200).mean()
+    again = analysis.resting_spectrum(truth, runs=32, seed=2000).band(2, 200).mean()
     floor = 10 * (again.power / target.power).log10().std(correction=0)
     print(f"Moved to {moved}: other runs of that network differ by {floor:.1f} dB")
     tuned = ["a", "b", "w_mm", "w_mg", "w_gm", "w_gg", "w_mml", "w_ggl", "w_ppl", "w_mp"]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch.analysis import trials
+from kiii_torch.backends.system import X_MAX
 from kiii_torch.networks import KSet
 
 
@@ -46,7 +47,7 @@ def lyapunov(
 
     # The square root of the precision lies midway between rounding error and nonlinearity.
     root = torch.finfo(inputs.dtype).eps ** 0.5
-    size = root * (1 + state.x.abs().amax(1, keepdim=True))
+    size = root * (1 + state.x.abs().amax(1, keepdim=True).clamp(max=X_MAX))
     dx, dv = trials.normal(inputs, seed, 1, len(inputs), 2, state.x.shape[1]).unbind(1)
     # Rounding can merge two channels for good, and so hold a run on an unstable orbit that reads
     # as chaos. A push in the last digit parts them. A far smaller one parts merged twins.
@@ -62,6 +63,11 @@ def lyapunov(
             distance = _length(dx, dv)
             if counts:
                 growth += (distance / size).log()
+    if (state.x.abs() * root > 1).any():
+        raise ValueError(
+            f"The state reached {state.x.abs().max():.3g}, where {inputs.dtype} cannot tell a twin "
+            "from rounding error. Scale the input down, or use net.double()."
+        )
     return growth[:, 0] * (1000 / (measured * net.dt))
 
 

@@ -44,8 +44,11 @@ def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
     arguments.whole("For a diagram, the number of links", len(net.wiring.links), 0, _MAX_LINKS)
     places, blocks, curves = arrange(net.wiring, noise=net.noise is not None)
     points = np.concatenate([list(places.values()), *curves.values()])
-    low, high = _xy(points).min(0) - 0.55, _xy(points).max(0) + 0.55
-    ax = axes(ax, tuple(np.maximum(0.85 * (high - low), (5, 2))), aspect="equal")
+    margin = np.array([max(0.45, 2.7 - np.ptp(points.real) / 2), 0.45])
+    low, high = _xy(points).min(0) - margin, _xy(points).max(0) + margin
+    wide = high[0] - low[0] > 10
+    low[1] -= 0.4 if wide else 0.9  # Room for the legend
+    ax = axes(ax, tuple(0.9 * (high - low)), aspect="equal")
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set_axis_off()
 
@@ -85,13 +88,5 @@ def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
         for kind, fill in _FILLS.items()
         if kind in kinds.values()
     ]
-    columns = len(keys) if high[0] - low[0] > 9 else 2
-    ax.legend(
-        handles=keys,
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        ncols=columns,
-        frameon=False,
-        fontsize=9,
-    )
+    ax.legend(handles=keys, loc="lower center", ncols=6 if wide else 2, frameon=False, fontsize=9)
     return ax

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from kiii_torch import arguments
 from kiii_torch.analysis import trials
-from kiii_torch.analysis.search import minimise
+from kiii_torch.analysis.search import MOST_RUNS, minimise
 from kiii_torch.analysis.signals import Spectrum, spectrum
 from kiii_torch.analysis.sweeps import sweep
 from kiii_torch.networks import KSet, State
 
 _SEGMENT_LIMITS = (100.0, 4000.0)
-_JUDGING_RUNS = 16
 _BLOCK = 2**22  # Values of the traces that are in memory at once
 
 
@@ -28,7 +27,7 @@ class SpectrumFit(NamedTuple):
         net: A copy of the network with the fitted values.
         params: Those values.
         spectrum: Its resting spectrum at the target's frequencies, scaled to the target's level.
-        error: The RMS difference from the target, in dB, on a run that the search did not see.
+        error: The RMS difference from the target, in dB, on runs that the search did not see.
         initial_error: The same for the network as it was given.
     """
 
@@ -53,13 +52,14 @@ def resting_spectrum(
         seed: Of the starts and the noise. All rows share both.
     """
     like, runs = trials.template(net), arguments.whole("runs", runs, 1, 10_000)
-    warm = trials.frames(net.dt, "duration", duration, least=4) // 4
+    recorded = trials.frames(net.dt, "duration", duration, least=4)
+    trials.check_recording(runs * net.rows, recorded, net.channels)
     rows, inputs = net.rows, like.new_zeros(runs * net.rows, net.channels)
     swept = {name: net.value(name) for name in net.wiring.parameters if net.value(name).ndim}
     net = sweep(net, **{name: values.repeat(runs) for name, values in swept.items()})
     starts = trials.random_start(net, inputs[:runs], seed)
     state = State(*(field.repeat_interleave(rows, 0) for field in starts))
-    state = trials.advance(net, inputs, state, warm)
+    state = trials.advance(net, inputs, state, recorded // 4)
     frequencies, power = spectrum(net.present(inputs, duration, state=state), net.dt, segment)
     return Spectrum(frequencies, power.unflatten(0, (runs, rows)).mean(0))
 
@@ -129,6 +129,7 @@ def fit_spectrum(
     recorded = trials.frames(net.dt, "duration", duration, least=4)
     segment = float(np.clip(1000 / frequencies.diff().median().item(), *_SEGMENT_LIMITS))
 
+    trials.check_recording(MOST_RUNS, recorded, net.channels)
     seed = arguments.whole("seed", seed, 0, 2**64 - 1)
     trial = itertools.count(seed)
 
@@ -151,8 +152,8 @@ def fit_spectrum(
     # The corners of the search refuse now any rate that is too fast for the step.
     resting_spectrum(network(np.outer([-1, 1], np.ones(len(names)))), 4 * net.dt, runs=1)
     fitted = network(minimise(errors, len(names), generations, seed, progress)[None])
-    initial_error = compare(net, _JUDGING_RUNS)[0].item()
-    error, difference = compare(fitted, _JUDGING_RUNS)
+    initial_error = compare(net, MOST_RUNS)[0].item()
+    error, difference = compare(fitted, MOST_RUNS)
     power = 10 ** ((goal + difference) / 10)
     params = {name: fitted.value(name).item() for name in names}
     found = Spectrum(frequencies, power[:, :, None])

@@ -109,8 +109,9 @@ def bifurcation(
     node = node or net.wiring.output
     if node not in net.columns:
         raise ValueError(f"node must be one of {', '.join(net.columns)}, not {node!r}.")
-    channel = arguments.whole("channel", channel, 0, len(net.system.columns[node]) - 1)
-    trials.frames(net.dt, "duration", duration, least=3)
+    width = len(net.system.columns[node])
+    channel = arguments.whole("channel", channel, 0, width - 1)
+    trials.check_recording(len(values), trials.frames(net.dt, "duration", duration, 3), width)
     warm = trials.frames(net.dt, "warmup", warmup, least=0)
     state = trials.advance(swept, inputs, trials.random_start(net, inputs, seed), warm)
     trace = swept.present(inputs, duration, state=state, record=node)[:, :, channel]

@@ -11,6 +11,9 @@ from collections.abc import Callable
 import numpy as np
 from tqdm import trange
 
+MOST_RUNS = 32
+"""Over how many runs the last few points are measured."""
+
 _SEARCHES, _POPULATION, _FIRST_STEP = 4, 16, 0.15
 _SURVEY = 32  # Points of the survey for each generation of the search
 
@@ -48,4 +51,4 @@ def minimise(
             finalists.append(points[values.argmin()])
 
     # A generation's winner may only have been lucky, so all of them meet again.
-    return best(np.array([centre, *best(np.array(finalists), 4, 7)]), 32, 1)[0]
+    return best(np.array([centre, *best(np.array(finalists), 4, 7)]), MOST_RUNS, 1)[0]

@@ -11,12 +11,22 @@ from kiii_torch.features.inputs import floating
 from kiii_torch.networks import KSet, State
 
 MAX_FRAMES = 100_000_000
+MAX_RECORDED = 250_000_000  # 1 GB of traces in float32
 _START_SD = 0.1
 
 
 def frames(dt: float, name: str, duration: float, least: int = 1) -> int:
     """A time in ms as a whole number of frames, at least `least`."""
     return round(arguments.real(f"{name}, in ms,", duration, least * dt, MAX_FRAMES * dt) / dt)
+
+
+def check_recording(rows: int, count: int, width: int) -> None:
+    """Refuse traces that would be too large to hold."""
+    if (size := rows * count * width) > MAX_RECORDED:
+        raise ValueError(
+            f"The traces would hold {size:,} values, and the limit is {MAX_RECORDED:,}. Record for "
+            "less time, or with a longer dt, or make the run smaller."
+        )
 
 
 def template(net: KSet) -> Tensor:

@@ -14,7 +14,6 @@ from kiii_torch.analysis.page import PHASES, draw_page, summarise
 from kiii_torch.networks import KSet, Noise
 from kiii_torch.wiring import KIII_WIRING, KIIIParams
 
-_MAX_VALUES = 250_000_000  # 1 GB of traces
 _CHUNK = 2**20  # Frames times channels between two updates of the progress bar
 
 
@@ -55,6 +54,9 @@ def simulate(
         seed: Of the noise.
         device: Where the network runs.
     """
+    for name, value in {"out": out, "model": model, "noise": noise, "seed": seed}.items():
+        if value is None:
+            raise ValueError(f"{name} is empty. Give it a value, or leave it out.")
     figure = figure or files.writable(out).with_suffix(".png")
     kind = figure.suffix[1:].lower()
     if kind not in ("png", "pdf", "svg"):
@@ -73,8 +75,7 @@ def simulate(
     if sum(lengths) < 8:
         raise ValueError(f"The run must last at least 8 frames, which is {8 * dt:g} ms.")
     names = list(dict.fromkeys([*_portrayed(net), *(record or [])]))
-    size = sum(lengths) * channels * (len(names) + 1)
-    arguments.whole("Frames x channels x saved arrays", size, 1, _MAX_VALUES)
+    trials.check_recording(len(names) + 1, sum(lengths), channels)
 
     inputs = trials.template(net).new_zeros(sum(lengths), channels)
     inputs[lengths[0] : lengths[0] + lengths[1]] = _pattern(pattern, channels)

@@ -83,4 +83,6 @@ class KIII(KSet):
     @property
     def params(self) -> KIIIParams:
         """The values now in force, trained ones included."""
+        if self.rows > 1:
+            raise ValueError("Each row of a sweep has its own values. Read them with .value(name).")
         return KIIIParams(**{name: self.value(name).item() for name in self.wiring.parameters})

@@ -1,0 +1,200 @@
+"""Sweeps, exponents, fixed points and maps."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kiii_torch import K0, KI, KII, KIII, KIIIParams, Noise, analysis
+
+
+def held(level, batch=1, channels=4):
+    return torch.full((batch, channels), level)
+
+
+@given(st.sampled_from(sorted(vars(KIIIParams()))), st.floats(0.5, 1.5))
+def test_a_row_of_a_sweep_is_the_network_with_that_value(name, factor):
+    usual, x = getattr(KIIIParams(), name), torch.linspace(0, 1, 4).expand(2, -1)
+    rows = analysis.sweep(KIII(4), **{name: [usual, usual * factor]}).present(x, 30)
+    assert torch.equal(rows[:1], KIII(4).present(x[:1], 30))
+    assert torch.equal(rows[1:], KIII(4, KIIIParams(**{name: usual * factor})).present(x[:1], 30))
+
+
+def test_a_sweep_of_a_trainable_parameter_has_a_gradient_for_each_row():
+    net = K0(trainable=["k"], backend="torchdiffeq")
+    swept = analysis.sweep(net, k=[1.0, 2.0])
+    last = swept.present(torch.tensor([[1.0], [3.0]]), 3)[:, -1, 0]
+    last.sum().backward()
+    torch.testing.assert_close(swept.k.grad, last / swept.k)
+    assert net.k.grad is None
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"w_gm_": [1.0]}, "no parameter"),
+        ({"a": [0.1, -0.1]}, "positive"),
+        ({"w_mg": [1.0, math.nan]}, "finite"),
+        ({"w_mg": []}, "one or more"),
+        ({"w_mg": [[1.0, 2.0]]}, "one axis"),
+        ({"w_mg": [1.0, 2.0], "w_gm": [1.0, 2.0, 3.0]}, "equally many"),
+        ({"lateral": [1.0]}, "share"),
+        ({"w_mml": [1.0]}, "plastic"),
+        ({"b": [0.5, 50.0]}, "max_step"),
+    ],
+)
+def test_a_wrong_sweep_is_refused(values, message):
+    with pytest.raises(ValueError, match=message):
+        analysis.sweep(KIII(4, plastic=True, trainable=["b"]), **values)
+
+
+def test_four_channels_are_chaotic_at_0_1_and_damped_at_minus_0_5():
+    assert analysis.lyapunov(KIII(4), held(0.1, 32)).median() > 10
+    assert (analysis.lyapunov(KIII(4), held(-0.5, 32)) < -20).all()
+
+
+@pytest.mark.parametrize("level", [0.5, 100.0], ids=["merged channels", "large states"])
+def test_rounding_does_not_read_as_chaos(level):
+    assert analysis.lyapunov(KIII(4), held(level, 128)).abs().max() < 5
+
+
+@pytest.mark.parametrize(
+    ("net", "inputs"),
+    [
+        (K0().double(), held(1.0, 1, 1)),
+        (KI().double(), held(0.0, 1, 1)),
+        (KII(), held(-0.5, 1, 1)),
+        (KIII(4), held(-0.5)),
+    ],
+    ids=["K0", "KI", "KII", "KIII"],
+)
+def test_at_a_stable_fixed_point_the_exponent_is_the_leading_eigenvalue(net, inputs):
+    inputs = inputs.expand(5, -1)
+    points = analysis.fixed_points(net, inputs[:1])
+    rates = points.eigenvalues[points.stable, 0].real
+    for exponent in analysis.lyapunov(net, inputs):
+        assert (exponent / rates - 1).abs().min() < 0.01
+
+
+def test_a_twin_shares_its_noise():
+    exponent = analysis.lyapunov(K0(noise=Noise(central=1.0)).double(), held(0.0, 1, 1))
+    assert exponent.item() == pytest.approx(-220, rel=0.01)
+
+
+def test_twins_that_merge_give_a_finite_exponent():
+    exponent = analysis.lyapunov(KII(params={"a": 2.0, "b": 3.0}), held(-5.0, 1, 1), interval=500)
+    assert -math.inf < exponent.item() < 0
+
+
+def test_an_exponent_depends_on_its_seed_and_not_on_later_rows():
+    def exponents(batch, seed):
+        return analysis.lyapunov(KIII(4), held(0.1, batch), duration=200, warmup=100, seed=seed)
+
+    assert torch.equal(exponents(2, 0), exponents(3, 0)[:2])
+    assert not torch.equal(exponents(2, 0), exponents(2, 1))
+
+
+def test_all_three_fixed_points_of_a_strong_ki_are_found():
+    points = analysis.fixed_points(KI(params={"w_12": 2.0, "w_21": 2.0}).double(), held(0.0, 2, 1))
+    assert points.row.tolist() == [0, 0, 0, 1, 1, 1]
+    x, order = points.x[:3, 0].sort()
+    assert x[1:].tolist() == pytest.approx([0, 10], abs=1e-8)
+    assert x[0] == pytest.approx(10 * (1 - math.exp((1 - math.exp(x[0])) / 5)))
+    assert points.stable[order].tolist() == [True, False, True]
+    # At zero, (s + a) (s + b) = +-2 a b.
+    roots = np.concatenate([np.roots([1, 0.94, 0.22 * 0.72 * (1 - w)]) for w in (2, -2)])
+    np.testing.assert_allclose(points.eigenvalues[order[1]].real, np.sort(1000 * roots.real)[::-1])
+
+
+def test_a_network_stays_at_its_fixed_points_with_learned_laterals():
+    net, inputs = KII(3, plastic=True, backend="torchdiffeq").double(), torch.rand(1, 3)
+    net.lateral.copy_(torch.rand(3, 3))
+    x = analysis.fixed_points(net, inputs, starts=4).x
+    state = net.initial_state(len(x))._replace(x=x)
+    assert len(x)
+    torch.testing.assert_close(net(inputs.expand(len(x), 1, 3), state)[1].x, x)
+
+
+def test_a_bifurcation_diagram_shows_rest_and_then_a_limit_cycle():
+    net = KI(params={"w_21": 1.0}, dt=0.25).double()
+    name, values, peaks = analysis.bifurcation(net, w_12=[-4.0, -8.0])
+    fine = KI(params={"w_12": -8.0, "w_21": 1.0}, dt=0.01).double()
+    top = fine(torch.eye(200_000, 1)[None])[0][:, -5000:].max()
+    assert name == "w_12"
+    assert peaks[values == -4].abs().max() < 1e-9
+    assert (values == -8).sum() > 20
+    assert (peaks[values == -8] - top).abs().max() < 1e-3 * top
+
+
+def test_a_trace_without_peaks_gives_its_level():
+    diagram = analysis.bifurcation(K0(2).double(), input=[1.0, 2.0], pattern=[0, 0.5], channel=1)
+    assert diagram.peaks.tolist() == pytest.approx([1.5, 2.5])
+
+
+def test_a_regime_map_has_its_axes_in_order_and_a_dead_band():
+    found = analysis.regime_map(KIII(4), input=[-0.5, 3.0, 0.1], w_mg=[-2.063] * 15)
+    assert list(found.axes) == ["input", "w_mg"]
+    names = [analysis.REGIMES[i] for i in found.regimes.median(1).values]
+    assert names == ["damped", "periodic", "chaotic"]
+    edges = found._replace(exponents=torch.tensor([-5.1, -4.9, 0, 4.9, 5.1]))
+    assert edges.regimes.tolist() == [0, 1, 1, 1, 2]
+
+
+def test_a_regime_map_keeps_no_trace_and_runs_under_twice_its_length():
+    net, calls = KIII(4), []
+    net.register_forward_hook(lambda _, x, y: calls.append((*x[0].shape[:2], y[0].shape[1])))
+    analysis.regime_map(net, input=[0.0, 0.1], w_mg=[-2.0, -2.1, -2.2])
+    assert 6 * 2000 < sum(batch * frames for batch, frames, _ in calls) < 2 * 6 * 2000
+    assert {kept for *_, kept in calls} == {1}
+
+
+ANALYSES = {
+    "sweep": lambda net: analysis.sweep(net, w_mg=[-1.0, -2.0]).w_mg,
+    "lyapunov": lambda net: analysis.lyapunov(net, held(0.1).to(net.a), duration=50, warmup=0),
+    "fixed_points": lambda net: analysis.fixed_points(net, held(-0.5).to(net.a), starts=2).x,
+    "bifurcation": lambda net: analysis.bifurcation(net, a=[0.2], warmup=0).peaks,
+    "regime_map": lambda net: analysis.regime_map(net, a=[0.2], b=[0.7], duration=50).exponents,
+    "resting_spectrum": lambda net: analysis.resting_spectrum(net, 100).power,
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("name", ANALYSES)
+def test_an_analysis_repeats_and_changes_nothing(name, device):
+    net = KIII(4, noise=Noise(), trainable=["w_gm"]).to(device)
+    weights, generator = copy.deepcopy(net.state_dict()), torch.get_rng_state()
+    first, second = ANALYSES[name](net), ANALYSES[name](net)
+    assert torch.equal(first, second)
+    assert first.device.type == device
+    assert not first.requires_grad
+    assert torch.equal(generator, torch.get_rng_state())
+    torch.testing.assert_close(net.state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: analysis.lyapunov(net, torch.zeros(4)), "batch, channels"),
+        (lambda net: analysis.lyapunov(net, held(math.nan)), "NaN"),
+        (lambda net: analysis.lyapunov(net, held(1e4), duration=10), "double"),
+        (lambda net: analysis.lyapunov(net, held(0.0), duration=0), "duration"),
+        (lambda net: analysis.lyapunov(net, held(0.0), duration=1e12), "duration"),
+        (lambda net: analysis.lyapunov(analysis.sweep(net, a=[1, 2]), held(0.0, 3)), "2 rows"),
+        (lambda net: analysis.fixed_points(net, held(0.0, 0)), "no rows"),
+        (lambda net: analysis.fixed_points(KIII(500), held(0.0, 1, 500)), "2,048"),
+        (lambda net: analysis.sweep(net, a=[1, 2]).params, "sweep"),
+        (lambda net: analysis.bifurcation(net, a=[1] * 9999, duration=1e5), "limit"),
+        (lambda net: analysis.bifurcation(net), "exactly 1"),
+        (lambda net: analysis.bifurcation(net, a=[0.2], node="E1", channel=1), "channel"),
+        (lambda net: analysis.bifurcation(net, a=[0.2], node="Z"), "node"),
+        (lambda net: analysis.regime_map(net, a=[1], b=[1], pattern=[1, 2]), "pattern"),
+        (lambda net: analysis.regime_map(net, a=[1] * 9999, b=[1] * 9999), "points"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(KIII(4))

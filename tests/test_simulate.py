@@ -1,0 +1,75 @@
+"""kiii simulate"""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from kiii_torch import KIII, KIIIParams, Noise
+from kiii_torch.cli import main, simulate
+
+SHORT = ["--before=40", "--stimulus=30", "--after=20"]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_config_gives_the_traces_of_the_network_and_a_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(simulate, "_CHUNK", 100)
+    config = "pattern: [1, 0, 0.5]\nparams:\n  w_mg: -2.5\nrecord: [E1]\nseed: 3\n"
+    (tmp_path / "run.yaml").write_text(config)
+    assert main(["simulate", "--config=run.yaml", *SHORT]) == 0
+
+    inputs = torch.zeros(1, 90, 3)
+    inputs[:, 40:70] = torch.tensor([1, 0, 0.5])
+    net = KIII(3, KIIIParams(w_mg=-2.5), noise=Noise(seed=3))
+    expected = net(inputs, record=["M1", "G1", "E1"])[0] | {"R": inputs}
+    saved = np.load("simulation.npz")
+    assert set(saved) == {"time", *expected}
+    assert saved["time"].tolist() == list(range(1, 91))
+    for name, trace in expected.items():
+        np.testing.assert_array_equal(saved[name], trace[0])
+    assert np.asarray(Image.open("simulation.png")).std() > 10
+    stimulus = capsys.readouterr().out.splitlines()[2].split()
+    assert stimulus[:3] == ["stimulus", "30", f"{expected['M1'][0, 40:70].mean():.3f}"]
+
+
+def test_an_empty_value_in_a_config_is_not_taken_as_false(tmp_path, capsys):
+    (tmp_path / "run.yaml").write_text("noise:\n")
+    with contextlib.suppress(SystemExit):  # The parser may refuse it first.
+        main(["simulate", "--config=run.yaml"])
+    assert "noise" in capsys.readouterr().err
+    assert not (tmp_path / "simulation.npz").exists()
+
+
+def test_a_silent_k0_without_rest_can_be_drawn(tmp_path):
+    flags = ["--model=K0", "--channels=1", "--noise=false", "--pattern=[0]", "--figure=a.svg"]
+    assert main(["simulate", *flags, "--before=0", "--after=0", "--stimulus=8"]) == 0
+    assert not np.load("simulation.npz")["X"].any()
+    assert "<svg" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--channels=4", "--pattern=[1,2]"], "2 values, for 4 channels"),
+        (["--pattern=[]"], "0 values"),
+        (["--pattern=[.nan]"], "finite"),
+        (["--params.w_xy=1"], "no parameter 'w_xy'"),
+        (["--record=[Z]"], "record must name"),
+        (["--before=-1"], "before"),
+        (["--before=0", "--stimulus=1", "--after=0"], "at least 8 frames"),
+        (["--channels=100000"], "limit is 250,000,000"),
+        (["--out=missing/a.npz"], "no folder"),
+        (["--out=a.png"], "cannot both"),
+        (["--figure=a.txt"], ".png, .pdf or .svg"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(flags, message, tmp_path, capsys):
+    assert main(["simulate", *flags]) == 1
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
