@@ -67,7 +67,7 @@ def main():
     generator, image = TextureGenerator(), plain(512)
     used, every = sum(map(len, schedule(generator.sweeps))), len(NODES) * generator.sweeps
     header("512 x 512", "ms", f"over its own {used} sines a pixel", f"over all nodes' {every}")
-    for name, module in (("colour", generator), ("M1 outputs", TextureGenerator(palette=None))):
+    for name, module in (("colour", generator), ("M1 outputs", TextureGenerator(palette="m1"))):
         seconds = best(partial(module, image))
         row(name, 1000 * seconds, *(seconds / sines(n * image.numel()) for n in (used, every)))
 

@@ -74,7 +74,7 @@ def test_variables_follow_the_logistic_map(rate, number):
 
 @pytest.mark.parametrize(
     ("seed", "start", "size", "palette"),
-    [(0, 0, 96, "mixed"), (1, 0, 32, "mixed"), (2, 100_000, 64, "mixed"), (3, 0, 64, None)],
+    [(0, 0, 96, "mixed"), (1, 0, 32, "mixed"), (2, 100_000, 64, "mixed"), (3, 0, 64, "m1")],
 )
 def test_200_consecutive_images_are_smooth_lively_and_different(seed, start, size, palette):
     images = TextureGenerator(seed, palette=palette).float()(plain(size), 200, start)
@@ -126,7 +126,7 @@ def test_a_seam_is_no_rougher_than_the_interior_even_on_a_ramp(axis):
 
 @given(numbers)
 def test_any_resolution_and_window_show_the_same_texture(number):
-    generator = TextureGenerator(palette=None)
+    generator = TextureGenerator(palette="m1")
     whole = generator(plain(128, dtype=torch.float64), 1, number)
     part = generator(plain(32, 64, dtype=torch.float64), 1, number, (0.5, 0.25, 0.25, 0.5))
     torch.testing.assert_close(part, whole[:, :, 64:96, 32:96])
@@ -136,7 +136,7 @@ def test_any_resolution_and_window_show_the_same_texture(number):
 
 
 def test_a_far_window_keeps_its_precision():
-    generator, window = TextureGenerator(palette=None), (1e6, -1e6, 0.2, 0.2)
+    generator, window = TextureGenerator(palette="m1"), (1e6, -1e6, 0.2, 0.2)
     exact = generator(plain(24, dtype=torch.float64), 5, window=window)
     torch.testing.assert_close(
         generator(plain(24), 5, window=window), exact.float(), atol=2e-3, rtol=0
@@ -153,7 +153,7 @@ def test_controls_change_the_roughness(smoother, rougher):
 
 
 def test_a_pixel_of_the_seed_changes_that_pixel_only():
-    generator, image = TextureGenerator(palette=None), plain(8)
+    generator, image = TextureGenerator(palette="m1"), plain(8)
     image[0, 2, 5] = 1
     changed = (generator(image) != generator(plain(8))).any(1)[0]
     assert changed.nonzero().tolist() == [[2, 5]]
@@ -172,7 +172,7 @@ def test_palettes_use_their_own_colours():
     assert torch.cdist(pixels, torch.tensor(colormaps["viridis"].colors)).amin(1).max() < 0.01
 
 
-@pytest.mark.parametrize("palette", [None, "mixed", "magma"])
+@pytest.mark.parametrize("palette", ["m1", "mixed", "magma"])
 def test_gradients_reach_the_seed_image(palette):
     generator = TextureGenerator(tileable=True, palette=palette, grain=0.1)
     seeds = torch.rand(2, 3, 4, 5, dtype=torch.float64, requires_grad=True)

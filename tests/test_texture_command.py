@@ -34,9 +34,14 @@ def test_files_are_the_modules_images():
         assert_shows(path, image)
 
 
+def test_hex_colours_are_not_taken_for_a_comment():
+    assert kiii("--out red.png --size 16 --palette #000000,#550000,#aa0000,#ff0000") == 0
+    assert read_image("red.png").amax((1, 2)).gt(0).tolist() == [True, False, False]
+
+
 def test_grey_writes_the_three_outputs():
     assert kiii("--count 1 --size 16 --grey true") == 0
-    for part, plane in enumerate(TextureGenerator(palette=None)(torch.full((1, 16, 16), 0.5))[0]):
+    for part, plane in enumerate(TextureGenerator(palette="m1")(torch.full((1, 16, 16), 0.5))[0]):
         assert_shows(f"textures/texture-0-0000-{part + 1}.png", plane[None])
 
 
@@ -47,7 +52,11 @@ def test_a_sheet_holds_consecutive_images():
 
 
 @pytest.mark.parametrize(
-    "options", ["--palette ember --grain 0.1 --window [1,2,0.5,0.5]", "--sheet true --rate 3.9"]
+    "options",
+    [
+        "--palette #000000,#803010,#f0a030,#ffffff --grain 0.1 --window [1,2,0.5,0.5]",
+        "--sheet true --rate 3.9",
+    ],
 )
 def test_a_png_can_be_made_again(options):
     assert kiii(f"--count 3 --size 16 --seed 9 {options}") == 0

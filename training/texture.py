@@ -17,7 +17,7 @@ from kiii_torch import TextureGenerator, files
 
 def olfactory(image, seed, output=0, **options):
     """One M1 of the paper's model, image after image."""
-    generator = TextureGenerator(seed, layout="plain", palette=None, **options)
+    generator = TextureGenerator(seed, layout="plain", palette="m1", **options)
     return (generator(image, start=number)[0, output] for number in count())
 
 
@@ -49,7 +49,7 @@ def spread(values):
 
 
 def verdict(claim, holds):
-    print(f"\n{claim}: {'holds' if holds else 'does not hold'}.\n")
+    print(f"\n{claim}: {'holds' if holds else 'does not hold'}.")
 
 
 def draw(rows, images, path):
@@ -112,7 +112,7 @@ def main(
         for measure, gains in zip(("pixels", "spectra"), varied[name] - varied["none"]):
             verdict(f"Noise ({name}) adds variety of {measure}", gains.min() > 0)
 
-    print("| generator | likeness, first 10 | likeness, last 10 |\n| --- | --- | --- |")
+    print("\n| generator | likeness, first 10 | likeness, last 10 |\n| --- | --- | --- |")
     growth = {}
     for name, model in models.items():
         series = [take(model(seed), images) for seed in range(seeds)]
@@ -124,7 +124,7 @@ def main(
         growth["back-propagation"].min() > 0.2 > growth["olfactory"].max(),
     )
 
-    print("| generator | ms a pass, 512 x 512 | ms a grey image |\n| --- | --- | --- |")
+    print("\n| generator | ms a pass, 512 x 512 | ms a grey image |\n| --- | --- | --- |")
     plain, costs = torch.full((1, 512, 512), 0.5), {}
     for (name, model), outputs in zip(models.items(), (3, 1, 1)):
         cost = 1000 * min(timeit.repeat(model(0).__next__, number=1, repeat=20))

@@ -73,7 +73,7 @@ def main(out: Path = Path("docs/images"), seeds: int = 5) -> None:
     for size, start in ((32, 0), (128, 0), (256, 0), (128, 100_000)):
         print(f"| colour | {size} | {start:,} | {measure(size, start, seeds)} |")
     for start in (0, 100_000):
-        print(f"| M1 | 128 | {start:,} | {measure(128, start, seeds, palette=None)} |")
+        print(f"| M1 | 128 | {start:,} | {measure(128, start, seeds, palette='m1')} |")
     print("\n| seam over interior | mixed | flow |\n| --- | --- | --- |")
     for tileable in (False, True):
         ratios = (f"{seam(128, 2, tileable=tileable, layout=n):.2f}" for n in ("mixed", "flow"))

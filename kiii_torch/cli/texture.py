@@ -59,7 +59,7 @@ def texture(
         chosen, recalled = _recall(again, chosen, options)
         options.update(recalled)
     if chosen["grey"]:
-        options.update(palette=None)
+        options.update(palette="m1")
     generator = TextureGenerator(**options)
 
     single = _is_single_file(out)
@@ -70,7 +70,13 @@ def texture(
     parts = ("-1", "-2", "-3") if chosen["grey"] else ("",)
     sheet = chosen["sheet"] or (single and count * len(parts) > 1)
     seed = _seed_image(image, chosen["size"], 256 if sheet else None).to(arguments.device(device))
-    settings = chosen | {"start": start, "size": seed.shape[1:], "sheet": sheet, "options": options}
+    _, height, width = seed.shape
+    settings = chosen | {
+        "start": start,
+        "size": (height, width),
+        "sheet": sheet,
+        "options": options,
+    }
 
     numbers, prefix = range(start, start + count), f"{generator.seed}-"
     if sheet:
@@ -90,7 +96,7 @@ def texture(
             yield from generator(seed, 1, number, chosen["window"])[0].chunk(len(parts))
 
     if sheet:
-        picture = lay_out(pictures(), count * len(parts), settings["size"], chosen["columns"])
+        picture = lay_out(pictures(), count * len(parts), (height, width), chosen["columns"])
         write_png(paths[0], picture, settings)
     else:
         for index, (planes, path) in enumerate(zip(pictures(), paths)):

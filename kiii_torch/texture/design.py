@@ -20,7 +20,7 @@ class Design(NamedTuple):
 
     field: Field
     order: np.ndarray  # The M1 outputs, from calm to busy.
-    palette: str | None
+    palette: str
 
 
 def _probe(circuit: Circuit, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def _probe(circuit: Circuit, rows: np.ndarray, columns: np.ndarray) -> np.ndarra
     return sweep(drive, circuit.tensors(drive)).numpy()
 
 
-def compose(circuit: Circuit, field: Field, palette: str | None, feature_size: float) -> Design:
+def compose(circuit: Circuit, field: Field, palette: str, feature_size: float) -> Design:
     """Zoom the field so that the texture is neither a blur nor static, whatever its weights."""
     places = (25 * _SCATTER + [[0], [_STEP]]).ravel()
     m1 = _probe(circuit, *layouts.factors(field._replace(folds=(0, 0)), circuit, places, places))

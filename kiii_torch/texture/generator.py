@@ -48,12 +48,12 @@ class TextureGenerator(nn.Module):
         seed: Chooses the endless series of textures.
         tileable: Make each image join up with itself on all four sides.
         palette: 'mixed' changes with each image. Otherwise the name of a palette or of a
-            matplotlib colour map, or four hex colours from dark to light. None gives the three
+            matplotlib colour map, or four hex colours from dark to light. 'm1' gives the three
             M1 outputs themselves, a grey image in each channel.
         layout: 'mixed' takes 'flow', 'ikat', 'weave', 'marble' and 'damask' in turn. 'plain'
             gives the receptors x and y as they are, like the paper.
         feature_size: 2 makes the features twice as large.
-        sweeps: Updates of the network for an image. Each adds detail, until about 8 give static.
+        sweeps: Updates of the network for an image. Each adds detail, and many give static.
         noise: The strength of the smooth input noise, which bends the pattern.
         grain: The amplitude of input noise that is independent at each pixel. Try 0.1.
         influence: How strongly the seed image shows. Its grey value, times this, goes to the
@@ -70,7 +70,7 @@ class TextureGenerator(nn.Module):
         seed: int = 0,
         tileable: bool = False,
         *,
-        palette: str | None = "mixed",
+        palette: str = "mixed",
         layout: str = "mixed",
         feature_size: float = 1.0,
         sweeps: int = _SWEEPS,
@@ -86,9 +86,9 @@ class TextureGenerator(nn.Module):
         super().__init__()
         if not isinstance(tileable, bool):
             raise TypeError(f"tileable must be True or False, not {tileable!r}.")
-        if not isinstance(palette, str | None):
-            raise TypeError(f"palette must be None or one string, not {palette!r}.")
-        if palette is not None and palette != "mixed":
+        if not isinstance(palette, str):
+            raise TypeError(f"palette must be one string, such as 'm1', not {palette!r}.")
+        if palette not in ("mixed", "m1"):
             palettes.colours(palette)
         if layout not in ("mixed", *layouts.LAYOUTS):
             raise ValueError(
@@ -144,17 +144,17 @@ class TextureGenerator(nn.Module):
     def _circuit(self, variables: np.ndarray, sweeps: int) -> Circuit:
         return assemble(self.offset + self.span * variables, self.frequency, sweeps)
 
-    def _design(self, variables: np.ndarray, field: layouts.Field, palette: str | None) -> Design:
+    def _design(self, variables: np.ndarray, field: layouts.Field, palette: str) -> Design:
         """The zoom suits the usual sweeps, so that others change the detail and not the size."""
         return compose(self._circuit(variables, _SWEEPS), field, palette, self.feature_size)
 
     def _layout(self, turn: int) -> str:
-        return layouts.MIXED[turn % len(layouts.MIXED)] if self.layout == "mixed" else self.layout
+        names = layouts.MIXED if self.layout == "mixed" else [self.layout]
+        return names[turn % len(names)]
 
-    def _palette(self, turn: int) -> str | None:
-        return (
-            palettes.MIXED[turn % len(palettes.MIXED)] if self.palette == "mixed" else self.palette
-        )
+    def _palette(self, turn: int) -> str:
+        names = palettes.MIXED if self.palette == "mixed" else [self.palette]
+        return names[turn % len(names)]
 
     @_eager
     def _numbered(self, number: int, window: Window, image: Tensor) -> Plan:
@@ -172,22 +172,19 @@ class TextureGenerator(nn.Module):
         window: Window,
         image: Tensor,
     ) -> Plan:
-        like, circuit = (
-            image.new_empty(0, dtype=_dtype(image)),
-            self._circuit(variables, self.sweeps),
-        )
+        like = image.new_empty(0, dtype=_dtype(image))
+        circuit = self._circuit(variables, self.sweeps)
         top, left, height, width = window
         tile = (height, width) if self.tileable else None
         ys, xs = ((np.arange(count) + 0.5) / count for count in image.shape[-2:])
         factors = layouts.factors(design.field, circuit, top + height * ys, left + width * xs, tile)
         rows, columns = map(like.new_tensor, factors)
+        gains = circuit.gains.reshape(2, GROUPS, 1)
         return Plan(
             rows=rows,
             columns=nn.functional.pad(columns, (0, -len(xs) % LANES)),
-            influence=like.new_tensor(self.influence * circuit.gains[2::GROUPS, None]),
-            grain=like.new_tensor(self.grain * circuit.gains).view(2, GROUPS, 1)
-            if self.grain
-            else None,
+            influence=like.new_tensor(self.influence * gains[:, 2]),
+            grain=like.new_tensor(self.grain * gains) if self.grain else None,
             keys=like.new_tensor(random.integers(2**62, size=GROUPS), dtype=torch.int64),
             layers=circuit.tensors(like),
             inks=tones(circuit, design, 1.5 * self.feature_size, tile, self.influence, like),

@@ -55,7 +55,7 @@ def draw_field(random: np.random.Generator, layout: str, noise: float) -> Field:
     """A random member of a family."""
     _, angles, (down, across) = LAYOUTS[layout]
     turn, folds = random.random(2)
-    angle, folds = 2 * math.pi * int(turn * angles) / angles, 2 + int(2 * folds)
+    angle, folds = 2 * math.pi * int(turn * angles) / angles, 1.5 + int(3 * folds) / 2
     lattice, shift = draw_noise(random, layout, noise), noise * random.uniform(-9, 9, GROUPS)
     return Field(angle, (down * folds, across * folds), lattice, shift)
 

@@ -52,17 +52,15 @@ def colours(palette: str) -> np.ndarray:
 
     if palette not in colormaps:
         raise ValueError(
-            f"There is no palette {palette!r}. Use 'mixed', one of {', '.join(PALETTES)}, "
+            f"There is no palette {palette!r}. Use 'mixed', 'm1', one of {', '.join(PALETTES)}, "
             "a matplotlib colour map, or four colours like '0f2140,1b8a8f,f0654a,fbeccf'."
         )
     return colormaps[palette](np.linspace(0, 1, 256))[:, :3]
 
 
-def mix(
-    palette: str | None, m1: np.ndarray, order: np.ndarray, influence: float, like: Tensor
-) -> Inks:
+def mix(palette: str, m1: np.ndarray, order: np.ndarray, influence: float, like: Tensor) -> Inks:
     """Inks for a (3, pixels) sample of M1 and its rows from calm to busy."""
-    if palette is None:
+    if palette == "m1":
         return Inks(like.new_full((3, 1), 0.5), like.new_tensor(np.eye(3) / 2), None, None)
     table = colours(palette)
     if len(table) == 4:
