@@ -5,52 +5,44 @@ from typing import TYPE_CHECKING, Any
 
 from kiii_torch.features import DCT, CepstralPeaks, Cepstrum, KIIIFeatures, SegmentSD
 from kiii_torch.learning import Hebbian
-from kiii_torch.networks import KIII, KSet, Noise, State
-from kiii_torch.wiring import KIIIParams
+from kiii_torch.networks import K0, KI, KII, KIII, KSet, Noise, State
+from kiii_torch.wiring import KIIIParams, Link, Node, Wiring
 
 if TYPE_CHECKING:
-    from kiii_torch.estimators import PaperClassifier
+    from kiii_torch import analysis
+    from kiii_torch.estimators import (
+        ImageDCT,
+        KIIIClassifier,
+        KIIIRegressor,
+        KIIISeriesClassifier,
+        KIIITransformer,
+        PaperClassifier,
+        load,
+    )
+    from kiii_torch.extraction import read_features
+    from kiii_torch.texture import TextureDataset, TextureGenerator
 
 __all__ = [
-    "DCT",
-    "KIII",
-    "CepstralPeaks",
-    "Cepstrum",
-    "Hebbian",
-    "KIIIFeatures",
-    "KIIIParams",
-    "KSet",
-    "Noise",
-    "PaperClassifier",
-    "SegmentSD",
-    "State",
-]
+    "DCT", "K0", "KI", "KII", "KIII", "CepstralPeaks", "Cepstrum", "Hebbian", "ImageDCT",
+    "KIIIClassifier", "KIIIFeatures", "KIIIParams", "KIIIRegressor", "KIIISeriesClassifier",
+    "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier", "SegmentSD", "State",
+    "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load", "read_features",
+]  # fmt: skip
 
-# These bring in scikit-learn or other heavy libraries, so they load on first use.
+# These subpackages may bring in heavy libraries, so they load on first use.
 _LAZY = {
-    "PaperClassifier": "estimators",
-    "KIIIClassifier": "estimators",
-    "KIIIRegressor": "estimators",
-    "KIIITransformer": "estimators",
-    "KIIISeriesClassifier": "estimators",
-    "load": "estimators",
-    "TextureGenerator": "texture",
-    "TextureDataset": "texture",
     "analysis": "analysis",
-    "K0": "networks",
-    "KI": "networks",
-    "KII": "networks",
-    "Wiring": "wiring",
-    "Node": "wiring",
-    "Link": "wiring",
+    "read_features": "extraction",
+    "TextureDataset": "texture",
+    "TextureGenerator": "texture",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{_LAZY[name]}")
-    return module if name == _LAZY[name] else getattr(module, name)
+    module = import_module(f"{__name__}.{_LAZY.get(name, 'estimators')}")
+    return module if name == "analysis" else getattr(module, name)
 
 
 def __dir__() -> list[str]:

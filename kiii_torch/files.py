@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -39,3 +39,10 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise type(error)(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial(folder: Path, names: Collection[str]) -> None:
+    """Delete what a process that was killed in `atomic` left of the files of those names."""
+    for partial in folder.glob(".*.partial"):
+        if partial.name[1:].rsplit(".", 2)[0] in names:
+            partial.unlink(missing_ok=True)

@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 COMMANDS = {
     "iris": "reproduce the Iris tables of Obayashi et al. (2016)",
@@ -28,12 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[:1] or ["--help"]).command
 
     try:
-        from jsonargparse import auto_cli
-
         command = getattr(import_module(f"{__name__}.{name}"), name)
-        auto_cli(
-            command, argv[1:], prog=f"kiii {name}", config_help="A YAML file of these options."
-        )
+        command(**_options(command, argv[1:]))
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has left. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,3 +43,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"kiii {name}: error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1
     return 0
+
+
+def _options(command: Callable[..., None], flags: list[str]) -> dict[str, Any]:
+    """A command's arguments, from its flags and from the YAML file that they may name."""
+    import jsonargparse
+
+    summary = (command.__doc__ or "").split("Args:")[0]
+    parser = jsonargparse.ArgumentParser(prog=f"kiii {command.__name__}", description=summary)
+    parser.add_argument("--config", action="config", help="A YAML file of these options.")
+    names = parser.add_function_arguments(command, as_positional=True, as_group=False)
+    usual = parser.get_defaults()
+    defaults = {name: usual.get(name) for name in names}
+
+    # Let --shard-rows stand for --shard_rows, and a bare --tileable for --tileable=true.
+    for i, (flag, following) in enumerate(zip(flags, [*flags[1:], ""])):
+        name, equals, value = flag.removeprefix("--").partition("=")
+        if flag.startswith("--") and (name := name.replace("-", "_")) in defaults:
+            bare = isinstance(defaults[name], bool) and following.lower() not in ("true", "false")
+            flags[i] = f"--{name}=true" if bare and not equals else f"--{name}{equals}{value}"
+
+    parsed = parser.parse_args(flags)
+    for name, default in defaults.items():
+        if parsed[name] is None and default is not None:
+            raise ValueError(f"{name} is empty. Give it a value, or leave it out.")
+    return {name: parsed[name] for name in defaults}

@@ -54,9 +54,6 @@ def simulate(
         seed: Of the noise.
         device: Where the network runs.
     """
-    for name, value in {"out": out, "model": model, "noise": noise, "seed": seed}.items():
-        if value is None:
-            raise ValueError(f"{name} is empty. Give it a value, or leave it out.")
     figure = figure or files.writable(out).with_suffix(".png")
     kind = figure.suffix[1:].lower()
     if kind not in ("png", "pdf", "svg"):

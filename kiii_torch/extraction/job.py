@@ -1,0 +1,110 @@
+"""One process's share of the work."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from kiii_torch import arguments, files
+from kiii_torch.estimators import KIIITransformer, load
+from kiii_torch.extraction import shards
+from kiii_torch.readers.samples import Samples
+
+_SCALING_ROWS = 4096
+_BLOCK_VALUES = 2**19
+_SHARD_VALUES = 2**22
+
+
+def _blocks(X: np.ndarray, rows: slice) -> Iterator[tuple[int, np.ndarray]]:
+    """Some rows in blocks, each with its first row. A file is mapped anew to free its pages."""
+    size = max(1, _BLOCK_VALUES // X.shape[1])
+    for start in range(rows.start, rows.stop, size):
+        source = np.load(X.filename, "r") if isinstance(X, np.memmap) and X.filename else X
+        yield start, np.ascontiguousarray(source[start : min(start + size, rows.stop)])
+
+
+def _survey(X: np.ndarray) -> tuple[str, np.ndarray]:
+    """In one pass: a digest of all values, a check that they are finite, and a sample of rows."""
+    chosen = np.sort(np.random.RandomState(0).randint(len(X), size=_SCALING_ROWS))
+    chosen = chosen if len(X) > _SCALING_ROWS else np.arange(len(X))
+    digest, sample = hashlib.sha256(f"{X.dtype} {X.shape}".encode()), []
+    for start, block in _blocks(X, slice(0, len(X))):
+        if not np.isfinite(block).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
+            raise ValueError(f"The input is NaN or infinite at [{start + row}, {column}]. Mend it.")
+        digest.update(block.data)
+        sample.append(block[chosen[(chosen >= start) & (chosen < start + len(block))] - start])
+    return digest.hexdigest(), np.concatenate(sample)
+
+
+def _settle(
+    samples: Samples, folder: Path, model: Path | None, shard_rows: int | None, device: str
+) -> tuple[KIIITransformer, dict[str, Any]]:
+    """The transformer and the job that all processes share, or an error if ours is another job."""
+    X, stored = samples.X, shards.transformer_path(folder)
+    digest, sample = _survey(X)
+    job = {
+        "input": digest,
+        "model": model and hashlib.sha256(model.read_bytes()).hexdigest(),
+        "rows": len(X),
+        "shard_rows": shard_rows or max(1, _SHARD_VALUES // X.shape[1]),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.glob("shard-*.npy")) and not stored.exists():
+        raise ValueError(f"{folder} has shards but not their settings. Choose another --out.")
+    if not stored.exists():
+        transformer = load(model, device) if model else KIIITransformer(device=device).fit(sample)
+        if transformer.n_features_in_ != X.shape[1]:
+            raise ValueError(
+                f"{model} needs {transformer.n_features_in_} columns, not {X.shape[1]}."
+            )
+        shards.publish(folder, transformer, {"job": job, "layout": samples.layout})
+
+    transformer = load(stored, device)
+    vars(transformer).pop("feature_names_in_", None)  # The reader has matched the names.
+    theirs = transformer.metadata_.get("job", {})
+    if changed := [key for key in job if job[key] != theirs.get(key)]:
+        raise ValueError(
+            f"{folder} holds features made with different settings or input "
+            f"({', '.join(changed)}). Choose another --out, or delete that folder."
+        )
+    return transformer, job
+
+
+def extract(
+    samples: Samples,
+    folder: Path,
+    model: Path | None = None,
+    shard_rows: int | None = None,
+    device: str = "cpu",
+    rank: int = 0,
+    ranks: int = 1,
+) -> int:
+    """Write those of this rank's shards that are not yet in the folder, and return how many."""
+    X = samples.X
+    if not isinstance(X, np.ndarray) or not math.prod(X.shape):
+        raise ValueError("The input must be a table or a (samples, features) array, and not empty.")
+    if shard_rows is not None:
+        arguments.whole("shard_rows", shard_rows)
+    transformer, job = _settle(samples, folder, model, shard_rows, device)
+    own = dict(list(shards.shard_rows(folder, job).items())[rank::ranks])
+    files.remove_partial(folder, {path.name for path in own})
+    todo = {path: rows for path, rows in own.items() if not path.exists()}
+
+    total = sum(rows.stop - rows.start for rows in todo.values())
+    with tqdm(
+        None, f"Rank {rank}", total, unit=" rows", disable=None, position=rank % 8
+    ) as progress:
+        for path, rows in todo.items():
+            shape = rows.stop - rows.start, transformer.n_features_out_
+            with files.atomic(path) as file:
+                header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+                for _, block in _blocks(X, rows):
+                    file.write(np.ascontiguousarray(transformer.transform(block), "<f4").data)
+                    progress.update(len(block))
+    return len(todo)

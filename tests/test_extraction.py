@@ -1,0 +1,69 @@
+"""kiii features, in one process and in several."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from kiii_torch import KIIITransformer, read_features
+from kiii_torch.cli import main
+
+
+@pytest.fixture
+def X(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X = np.random.default_rng(0).normal(50, 9, (2001, 3))
+    np.save("x.npy", X)
+    return X
+
+
+def test_tables_and_arrays_give_the_features_of_the_transformer(X):
+    np.savetxt("x.csv", X, delimiter=";", header="a;b;c", comments="")
+    np.savetxt("new.csv", X[:9, ::-1], delimiter=",", header="c,b,a", comments="")
+    assert main(["features", "x.npy", "--out", "array", "--shard-rows", "700"]) == 0
+    assert main(["features", "x.csv", "--out", "table"]) == 0
+    assert main(["features", "new.csv", "--model", "table/settings/transformer.kiii"]) == 0
+    expected = KIIITransformer().fit_transform(X)
+    for folder, count in (("array", 2001), ("table", 2001), ("features", 9)):
+        np.testing.assert_allclose(read_features(folder), expected[:count], atol=1e-4)
+
+
+def test_killed_then_resumed_by_two_ranks_equals_one_process(X, tmp_path):
+    job = ["features", "x.npy", "--shard_rows", "5", "--out"]
+    assert main([*job, "alone"]) == 0
+
+    as_rank = os.environ | {"RANK": "1", "WORLD_SIZE": "3"}
+    with subprocess.Popen(
+        [sys.executable, "-m", "kiii_torch", *job, "shared"], env=as_rank
+    ) as first:
+        while len(list(tmp_path.glob("shared/shard-*"))) < 3 and first.poll() is None:
+            time.sleep(0.002)
+        first.kill()
+    done = {path: path.stat().st_mtime_ns for path in tmp_path.glob("shared/shard-*")}
+    (tmp_path / "shared" / ".shard-000000.npy.1234abcd.partial").write_bytes(b"half")
+    assert len(done) >= 3
+    with pytest.raises(FileNotFoundError, match="again to finish"):
+        read_features("shared")
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([*torchrun, *meeting, "-m", "kiii_torch", *job, "shared"], check=True)
+    assert np.array_equal(read_features("shared"), read_features("alone"))
+    assert done == {path: path.stat().st_mtime_ns for path in done}
+    assert sorted(os.listdir("shared")) == sorted(os.listdir("alone"))
+
+
+def test_other_settings_or_input_are_refused(X, capsys):
+    assert main(["features", "x.npy"]) == 0
+    before = read_features("features")
+    assert main(["features", "x.npy", "--shard_rows", "7"]) == 1
+    assert "(shard_rows)" in capsys.readouterr().err
+    for value, message in ((0.0, "(input)"), (np.nan, "[1000, 1]")):
+        X[1000, 1] = value
+        np.save("x.npy", X)
+        assert main(["features", "x.npy"]) == 1
+        assert message in capsys.readouterr().err
+    assert np.array_equal(read_features("features"), before)
