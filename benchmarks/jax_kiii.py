@@ -13,11 +13,12 @@ def sigmoid(x, q):
     return jnp.maximum(q * (1 - jnp.exp((1 - jnp.exp(jnp.minimum(x, 10.0))) / q)), -1.0)
 
 
-def build(channels, frames=300, batch_last=False):
+def build(channels, frames=300, batch_last=False, remat=False):
     """A function from (batch, channels) patterns and a dense matrix to the M1 trace.
 
     Populations lie as (batch, channels) or, with `batch_last`, as (channels, batch). The trace
-    stays in the scan's own layout, time first, so JAX is not charged for a transpose.
+    stays in the scan's own layout, time first, so JAX is not charged for a transpose. With `remat`,
+    a gradient keeps one state a frame and recomputes the stages.
     """
     axis = 0 if batch_last else 1
     q_bulb = jnp.array([p.q_p] + 4 * [p.q_ob])[:, None, None]
@@ -76,6 +77,8 @@ def build(channels, frames=300, batch_last=False):
 
         bulb = jnp.zeros((5, *r.shape))
         centre = jnp.zeros((13, *r.sum(axis, keepdims=True).shape))
-        return jax.lax.scan(frame, (bulb, bulb, centre, centre), length=frames)[1]
+        return jax.lax.scan(
+            jax.checkpoint(frame) if remat else frame, (bulb, bulb, centre, centre), length=frames
+        )[1]
 
     return present
