@@ -1,5 +1,6 @@
 """The work at each pixel: drive, sweeps and colour, in blocks that stay in the cache."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -61,6 +62,8 @@ def _full_precision(device: str) -> AbstractContextManager[Any]:
 
 def paint(plan: Plan, seed: Tensor, first: int, last: int, spare: Tensor | None = None) -> Tensor:
     """Rows `first` to `last - 1` of the picture for a (channels, H, W) seed image."""
+    if torch.compiler.is_compiling():  # The compiler plans its own memory.
+        spare = None
     with _full_precision(seed.device.type):
         drive = (plan.rows[:, first:last].flatten(0, 1) @ plan.columns).view(DRIVEN, -1)
         signal = _signal(plan, seed, first, last)
@@ -80,8 +83,9 @@ def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> No
     """Paint the whole picture into `out`, about `block` pixels at a time."""
     height, width = seed.shape[1], plan.columns.shape[1]
     block = block or (_CPU_BLOCK * torch.get_num_threads() if seed.is_cpu else _DEVICE_BLOCK)
-    step = min(max(1, block // width), height)
+    # Blocks have one shape, so the last may overlap. A single row would round differently.
+    blocks = math.ceil(height / max(2, block // width))
+    step = math.ceil(height / blocks)
     spare = out.new_empty(2, len(NODES), step * width)
-    for first in range(0, height, step):
-        last = min(first + step, height)
-        out[:, first:last] = paint(plan, seed, first, last, spare if last - first == step else None)
+    for first in (*range(0, height - step, step), height - step):
+        out[:, first : first + step] = paint(plan, seed, first, first + step, spare)
