@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,20 @@ from kiii_torch.estimators.steps import Scale, array
 _RUN_VALUES = 2**20  # Samples x frames x channels in one call of the network
 _TILE_VALUES = 2**18  # Samples x frames x planes in one product: few enough for the cache
 _WINDOWS, _WINDOW_FRAMES = 256, 6  # What a bank is fitted to
+
+
+class Summary(NamedTuple):
+    """What the M1 activities of a bank did during each series, as (samples, features) tensors.
+
+    Attributes:
+        swings: Along each axis, the log of their variance, and then that of their speed over it.
+        shares: The share of the time that they spent above each plane.
+        timings: The same, with early frames counted against late ones.
+    """
+
+    swings: Tensor
+    shares: Tensor
+    timings: Tensor
 
 
 @storable
@@ -34,7 +48,9 @@ class Bank:
         mix: (receptors, channels): what each receptor hears of each channel.
         taps: (receptors, taps): its filter.
         offset: (receptors,): added to the filter's output, whose asinh goes to the network.
+        centre: (receptors,): the usual M1, from which the planes are placed.
         planes: (receptors + 1, planes): normals, and in the last row the offsets.
+        axes: Along this many of the normals, M1's swings are measured too.
     """
 
     circuit: Circuit
@@ -47,7 +63,9 @@ class Bank:
     mix: np.ndarray
     taps: np.ndarray
     offset: np.ndarray
+    centre: np.ndarray
     planes: np.ndarray
+    axes: int
 
     def fitted(self, batch: Batch, drive: float, whiten: bool, rng: np.random.RandomState) -> Self:
         """Scale the filters to an SD of `drive`, and pass each plane through a state that occurs.
@@ -72,32 +90,44 @@ class Bank:
             values, vectors = np.linalg.eigh(np.cov((states / sd).T))
             normals = vectors / np.sqrt(values + 0.01) @ vectors.T @ normals
         normals = normals / sd[:, None]
-        heights = states @ normals
+        heights = (states - states.mean(0)) @ normals
         picks = rng.permutation(max(_WINDOWS, normals.shape[1]))[: normals.shape[1]] % _WINDOWS
         # A flat stretch repeats one state, which must not lie so near a plane that rounding counts.
         margin = 2e-5 * np.abs(normals).sum(0)
         offsets = -heights[picks, np.arange(len(picks))] - margin
-        return replace(bank, planes=np.vstack([normals, offsets]))
+        return replace(bank, centre=states.mean(0), planes=np.vstack([normals, offsets]))
 
-    def __call__(self, batch: Batch) -> Tensor:
-        """(samples, 2, planes): the share of the time that M1 spends above each plane.
-
-        The second row counts the early part of that time against the late part.
-        """
+    def __call__(self, batch: Batch) -> Summary:
+        """Stream the series through, a stretch at a time, and sum up what M1 does."""
         device, rows = batch.sums.device, len(batch.lengths)
         lengths = (batch.lengths[:, None] + self.stride - 1) // self.stride
         planes = torch.tensor(self.planes, dtype=torch.float32, device=device)
-        totals, state = planes.new_zeros(rows, 2, planes.shape[1]), None
+        size, state, last = len(self.centre), None, planes.new_zeros(rows, 1, len(self.centre))
+        shares = planes.new_zeros(rows, 2, planes.shape[1])
+        moments, speeds = (planes.new_zeros(rows, n, n) for n in (size + 1, size))
         longest, run = int(lengths.max()), max(16, _RUN_VALUES // (rows * max(self.mix.shape)))
         for first in range(-self.lead, longest, run):
             count = min(run, longest - first)
-            inputs = _asinh(self._filtered(batch, first, count))
-            m1, state = self.circuit.stream(inputs, self.dt, state)
-            skip = max(-first, -first % self.hop)
-            time = (torch.arange(skip, count, device=device)[:: self.hop] + first + 0.5) / lengths
-            weights = torch.stack([torch.ones_like(time), torch.cos(math.pi * time)], 1)
-            _count(totals, weights * (time < 1)[:, None], m1[:, skip :: self.hop], planes)
-        return totals / ((lengths[:, :, None] + self.hop - 1) // self.hop)
+            m1, state = self.circuit.stream(
+                _asinh(self._filtered(batch, first, count)), self.dt, state
+            )
+            read = slice(max(-first, -first % self.hop), None, self.hop)
+            time = (torch.arange(count, device=device)[read] + first + 0.5) / lengths
+            live = (time < 1).float()[:, :, None]
+            points = torch.cat([(m1[:, read] - m1.new_tensor(self.centre)).mul_(live), live], 2)
+            _count(
+                shares, torch.stack([live[:, :, 0], torch.cos(math.pi * time)], 1), points, planes
+            )
+            if self.axes:
+                steps = m1.diff(dim=1, prepend=last)[:, read] * live
+                moments.baddbmm_(points.mT, points)
+                speeds.baddbmm_(steps.mT, steps)
+                last = m1[:, -1:]
+        counts = (lengths + self.hop - 1) // self.hop
+        means = (total / counts[:, :, None] for total in (moments, speeds))
+        return Summary(
+            _swings(*means, planes[:-1, : self.axes]), *(shares / counts[:, :, None]).unbind(1)
+        )
 
     def _filtered(self, batch: Batch, first: Tensor | int, count: int) -> Tensor:
         """The filters' outputs for `count` frames, as (samples, count, receptors)."""
@@ -118,12 +148,22 @@ def _asinh(x: Tensor) -> Tensor:
     return (x * x).add_(1).sqrt_().add_(x.abs()).log_().copysign_(x)
 
 
-def _count(totals: Tensor, weights: Tensor, m1: Tensor, planes: Tensor) -> None:
-    """Add to `totals` the `weights` of the frames at which M1 lies above each plane."""
-    budget = (_TILE_VALUES if m1.device.type == "cpu" else 2**26) // planes.shape[1]
-    frames = max(1, min(m1.shape[1], budget))
+def _count(totals: Tensor, weights: Tensor, points: Tensor, planes: Tensor) -> None:
+    """Add to `totals` the `weights` of the points that lie above each plane."""
+    budget = (_TILE_VALUES if points.device.type == "cpu" else 2**26) // planes.shape[1]
+    frames = max(1, min(points.shape[1], budget))
     rows = budget // frames
-    points = torch.nn.functional.pad(m1, (0, 1), value=1)
     for total, own, part in zip(totals.split(rows), weights.split(rows), points.split(rows)):
         for weight, tile in zip(own.split(frames, 2), part.split(frames, 1)):
             total.baddbmm_(weight, (tile @ planes).gt_(0))
+
+
+def _swings(moments: Tensor, speeds: Tensor, axes: Tensor) -> Tensor:
+    """Hjorth's (1970) activity and mobility, as logarithms, from the mean products of the points."""
+    mean = moments[:, :-1, -1:]
+    products = (axes[:, None] * axes).flatten(0, 1)
+    activity, speed = (
+        (matrix.flatten(1) @ products).clamp_(min=0).add_(1e-3).log_()
+        for matrix in (moments[:, :-1, :-1] - mean * mean.mT, speeds)
+    )
+    return torch.cat([activity, speed - activity], 1)

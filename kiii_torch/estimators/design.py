@@ -7,15 +7,15 @@ from kiii_torch.estimators.circuit import Circuit
 from kiii_torch.estimators.recordings import Batch
 from kiii_torch.wiring import KIIIParams
 
-_REST, _GAIN = -0.35, 0.11  # After asinh, these keep the receptors mostly below 0.
+_REST, _GAIN = -0.35, 0.13  # After asinh, these keep the receptors mostly below 0.
 _DT, _LEAD = 2.0, 3  # In that damped range, one step of 2 ms a frame is enough.
-_TAPS = 9
+_TAPS = 11
 _RECEPTORS, _MOST_RECEPTORS = 8, 32
-_SHAPE_BANKS, _SHAPE_PLANES, _SHAPE_DRIVE = 10, 2048, 3.0
+_SHAPE_BANKS, _SHAPE_PLANES, _SHAPE_DRIVE = 12, 1536, 2.0
 _LEVEL_BANKS, _LEVEL_PLANES, _LEVEL_DRIVE = 4, 1024, 1.0
 _FEWEST_FRAMES, _LEVEL_FRAMES = 32, 96  # What averaging leaves of a series
 _QUIET = 0.01  # A series with a smaller share of the usual SD is not magnified further.
-_READINGS = 512  # A longer trace is read at every other frame.
+_READINGS, _HOP = 200, 2  # A longer trace is not read at every frame.
 
 
 def draw_banks(
@@ -33,7 +33,7 @@ def draw_banks(
         stride = max(stride, int(length // _LEVEL_FRAMES)) if level else stride
         others = (rng.rand(receptors, 1) < 0.3) * max(1, channels // 16)
         heard = rng.rand(receptors, channels).argsort(1) <= others
-        taps = rng.randn(receptors, _TAPS)
+        orders = [0 if level else 1 + index % 3 for index in range(receptors)]
         normals = rng.randn(receptors + 1, planes)
         if level:  # A plane for levels looks at up to three receptors.
             normals[:-1] *= rng.rand(receptors, planes).argsort(0) <= rng.randint(3, size=planes)
@@ -41,14 +41,16 @@ def draw_banks(
             circuit=circuit,
             dt=_DT,
             lead=_LEAD,
-            hop=2 if length / stride > _READINGS else 1,
+            hop=min(_HOP, max(1, int(length / stride / _READINGS))),
             stride=stride,
             dilation=max(1, round(spacing / stride)),
             quiet=_QUIET if relative else None,
             mix=rng.randn(receptors, channels) * heard,
-            taps=taps if level else taps - taps.mean(1, keepdims=True),
+            taps=np.stack([_filter(order, rng) for order in orders]),
             offset=np.zeros(receptors),
+            centre=np.zeros(receptors),
             planes=normals,
+            axes=0 if level else planes // 2,
         )
         return drawn.fitted(batch, _LEVEL_DRIVE if level else _SHAPE_DRIVE, not level, rng)
 
@@ -58,6 +60,14 @@ def draw_banks(
         [bank(s, _SHAPE_PLANES // len(shapes), False, i % 2 == 1) for i, s in enumerate(shapes)],
         [bank(s, _LEVEL_PLANES // len(levels), True) for s in levels],
     )
+
+
+def _filter(order: int, rng: np.random.RandomState) -> np.ndarray:
+    """Random taps: free for order 0, summing to zero for 1, and ever more high-pass above that."""
+    taps = rng.randn(_TAPS - max(0, order - 1))
+    if order > 1:
+        return np.diff(np.pad(taps, order - 1), order - 1)
+    return taps - order * taps.mean()
 
 
 def _spacings(reach: float, most: int) -> list[int]:

@@ -19,7 +19,8 @@ from kiii_torch.estimators.steps import Scale, array
 from kiii_torch.features.statistics import mean_and_sd
 
 _FIT_SERIES, _FIT_FRAMES = 256, 256  # What the scaling of the channels is learned from
-_RATE, _SLOW_RATE = 0.6, 0.15
+_RATES = 0.4, 0.8, 0.6, 0.15
+_FLAT = 0.002  # A feature that varies less is mostly counting noise, and is not magnified.
 _BATCH_VALUES = 2**22
 
 
@@ -29,14 +30,14 @@ class KIIISeriesClassifier(FeatureClassifier):
 
     X may also be a list of (time, channels) arrays of unequal length, or be padded at the end with
     NaN. One channel needs no axis. Each series streams through networks that hear it at several
-    time scales, and each feature is a share of the time that one of them spends in some states.
+    time scales, and every feature is a statistic of their M1 activities.
 
     Args:
         readout: A scikit-learn classifier to fit to the features. None is the built-in blend of
             kernel ridge regressions, which tunes itself and is the only one that can be saved.
         bypass: Leave out the networks and keep all else: the control for what they add.
         device: Where the networks and the built-in read-out run.
-        random_state: Draws the filters and those sets of states.
+        random_state: Draws the filters and the statistics.
     """
 
     def __init__(
@@ -93,23 +94,30 @@ class KIIISeriesClassifier(FeatureClassifier):
         shapes, levels = draw_banks(self._batch(few), length, bool(self.bypass), random)
         self.banks_ = shapes + levels
 
-        shares = torch.cat(self._blocks(X[order[:TRIAL_ROWS]], self._shares))
-        mean, sd = mean_and_sd(shares)
-        self.scale_ = Scale(array(mean), array(1 / (sd + 0.01 * sd.mean() + 1e-6)), limit=6.0)
+        summaries = torch.cat(self._blocks(X[order[:TRIAL_ROWS]], self._summaries))
+        mean, sd = mean_and_sd(summaries)
+        self.scale_ = Scale(array(mean), array(1 / (sd + _FLAT)), limit=6.0)
         # The kernels look at shapes, at levels, at both, and at both with their timing.
-        first, end = (sum(bank.planes.shape[1] for bank in some) for some in (shapes, self.banks_))
-        kernels = [Kernel("gauss", _RATE, span) for span in [(0, first), (first, end), (0, end)]]
-        return [Sample(self.scale_(shares), [*kernels, Kernel("gauss", _SLOW_RATE)])]
+        middle = sum(2 * bank.axes + bank.planes.shape[1] for bank in shapes)
+        end = middle + sum(bank.planes.shape[1] for bank in levels)
+        spans = (0, middle), (middle, end), (0, end), (0, None)
+        kernels = [Kernel("gauss", rate, span) for rate, span in zip(_RATES, spans)]
+        return [Sample(self.scale_(summaries), kernels)]
 
     def _features(self, X: np.ndarray, view: int) -> Tensor:
-        return self.scale_(self._shares(X))
+        return self.scale_(self._summaries(X))
 
-    def _shares(self, series: np.ndarray) -> Tensor:
+    def _summaries(self, series: np.ndarray) -> Tensor:
+        """A row for each series: all banks' swings, then their shares, then their timings."""
+
+        def summary(rows: np.ndarray) -> Tensor:
+            batch = self._batch(series[rows])
+            kinds = zip(*(bank(batch) for bank in self.banks_))
+            return torch.cat([part for kind in kinds for part in kind], 1)
+
         lengths = np.array([len(one) for one in series])
         groups = list(of_like_length(lengths, _BATCH_VALUES // self.n_features_in_))
-        batches = (self._batch(series[rows]) for rows in groups)
-        shares = torch.cat([torch.cat([bank(some) for bank in self.banks_], 2) for some in batches])
-        return shares.flatten(1)[np.concatenate(groups).argsort()]
+        return torch.cat([summary(rows) for rows in groups])[np.concatenate(groups).argsort()]
 
     def _batch(self, series: np.ndarray) -> Batch:
         return Batch.of(series, self.channels_, arguments.device(self.device))
