@@ -26,10 +26,15 @@ _LEAST_SHARE = 0.2  # Of the largest. A kernel with less is not worth its time.
 
 
 class Sample(NamedTuple):
-    """One view's features for the leading rows of the training order, and the kernels to try."""
+    """One view's features for the leading rows of the training order, and the kernels to try.
+
+    If the view was learned from the targets, the trials use `unseen`: the features that each row
+    would have had if it had not been among the teachers.
+    """
 
     features: Tensor
     kernels: Sequence[Kernel]
+    unseen: Tensor | None = None
 
 
 @storable
@@ -80,8 +85,9 @@ def fit_readout(
     tried = min(TRIAL_ROWS, len(samples[0].features))
     wanted, trials = targets(order[:tried]), {}
     for view, sample in enumerate(samples):
+        fair = (sample.features if sample.unseen is None else sample.unseen)[:tried]
         for kernel in sample.kernels:
-            x = kernel.columns(sample.features[:tried]).float().double()
+            x = kernel.columns(fair).double()
             trials[view, kernel] = leave_one_out(kernel(x, x), wanted)
     errors = torch.stack([trial.errors for trial in trials.values()], -1)
     shares = _shares(errors.flatten(0, 1))
@@ -91,22 +97,18 @@ def fit_readout(
     count = min(max(int(math.sqrt(_PRODUCTS / len(order))), _FEWEST_CENTRES), _MOST_CENTRES)
     for view in sorted({view for view, _ in chosen}):
         centres = samples[view].features[:count].float()
-        own = {kernel: trials[view, kernel] for at, kernel in chosen if at == view}
-        weights = [trial.weights for trial in own.values()]
-        if len(order) > tried:
-            if len(missing := order[len(centres) : count]):
-                centres = torch.cat([centres, features(missing, view).float()])
-            known = targets(order[:count])
-            fits = [Equations(k, trial.penalty, centres, known) for k, trial in own.items()]
-            for start in range(count, len(order), BLOCK):
-                rows = order[start : start + BLOCK]
-                block = features(rows, view), targets(rows)
-                for fit in fits:
-                    fit.add(*block)
-            weights = [fit.solve() for fit in fits]
+        if len(missing := order[len(centres) : count]):
+            centres = torch.cat([centres, features(missing, view).float()])
+        kernels, known = [kernel for at, kernel in chosen if at == view], targets(order[:count])
+        fits = [Equations(k, trials[view, k].penalty, centres, known) for k in kernels]
+        for start in range(count, len(order), BLOCK):
+            rows = order[start : start + BLOCK]
+            block = features(rows, view), targets(rows)
+            for fit in fits:
+                fit.add(*block)
         experts += [
-            Expert(view, kernel, array(kernel.columns(centres)), array(part * chosen[view, kernel]))
-            for kernel, part in zip(own, weights)
+            Expert(view, k, array(k.columns(centres)), array(fit.solve() * chosen[view, k]))
+            for k, fit in zip(kernels, fits)
         ]
     return Readout(experts), wanted - errors @ errors.new_tensor(shares)
 

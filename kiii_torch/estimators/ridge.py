@@ -39,10 +39,9 @@ class Kernel:
 
 
 class Trial(NamedTuple):
-    """A fit at its best penalty, with the error on each row had that row been left out."""
+    """The best penalty, and the error on each row had that row been left out."""
 
     penalty: float
-    weights: Tensor
     errors: Tensor
 
 
@@ -54,7 +53,7 @@ def leave_one_out(gram: Tensor, targets: Tensor) -> Trial:
     def trial(penalty: float) -> Trial:
         inverse = 1 / (values.clamp(min=0) + penalty)[:, None]
         weights = vectors @ (rotated * inverse)
-        return Trial(penalty, weights, weights / (squares @ inverse))
+        return Trial(penalty, weights / (squares @ inverse))
 
     return min(map(trial, _PENALTIES), key=lambda trial: float(trial.errors.square().sum()))
 

@@ -98,15 +98,18 @@ class Whiten:
     def fit(cls, noise: Tensor) -> Self:
         """Even out the variance of `noise`, shrinking its covariance as Ledoit and Wolf (2004)."""
         rows, columns = noise.shape
-        _, singular, axes = torch.linalg.svd(noise, full_matrices=False)
-        variances = singular.square() / rows
+        gram = noise @ noise.T if rows < columns else noise.T @ noise
+        values, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
+        variances, axes = values.clamp(min=0) / rows, vectors[:, :_AXES].T
+        if rows < columns:
+            axes = torch.nn.functional.normalize(axes @ noise, dim=1)
         mean, power = variances.sum() / columns + 1e-12, variances.square().sum()
         error = (noise.square().sum(1).square().mean() - power) / rows
         shrinkage = (error / (power - columns * mean**2).clamp(min=1e-12)).clamp(0, 1)
         floor = (shrinkage + 0.01) * mean
         variances = floor + (1 - shrinkage) * variances
         rest = variances[_AXES] if len(variances) > _AXES else floor
-        return cls(array(axes[:_AXES]), array(1 - (rest / variances[:_AXES]).sqrt()))
+        return cls(array(axes), array(1 - (rest / variances[:_AXES]).sqrt()))
 
     def __call__(self, x: Tensor) -> Tensor:
         axes = x.new_tensor(self.axes)
