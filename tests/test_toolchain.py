@@ -66,6 +66,7 @@ def test_compile_in_one_graph():
         compiled(x * torch.nan)
 
 
+@pytest.mark.xfail(torch.__version__ < "2.7", reason="torch 2.6 has no FFT of dynamic shape")
 def test_compile_with_noise_features_and_changing_shapes():
     model = Model()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")

@@ -11,7 +11,7 @@ import torch
 from kiii_torch import KIII
 from kiii_torch.backends.system import Run
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", minversion="3.6")
 
 
 def test_the_interpreted_kernels_match_the_reference():

@@ -54,5 +54,5 @@ def _fastest(run: Run, method: str) -> str:
 def _triton_works(run: Run) -> bool:
     from kiii_torch.backends.probe import triton_works  # It imports torch's compiler.
 
-    wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in run[:4]]
+    wanted = ops.wanted(run)
     return triton_works(run.encoded, run.record, run.state.dtype, run.state.device, *wanted)

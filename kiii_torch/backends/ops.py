@@ -168,9 +168,14 @@ for _op, _impl, _shapes, _function in (
     )
 
 
+def wanted(run: Run) -> list[bool]:
+    """Whether autograd follows a run's inputs, state, values and dense matrix."""
+    tensors = run.inputs, run.state, run.values, run.dense
+    return [torch.is_grad_enabled() and t is not None and t.requires_grad for t in tensors]
+
+
 def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
     """The trace and the final state from a fused back end, open to autograd."""
-    keep = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in run[:4])
     direct = torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active()
-    trace, final, _ = (_forward_op if direct else _Integrate.apply)(*run, backend, keep)
+    trace, final, _ = (_forward_op if direct else _Integrate.apply)(*run, backend, any(wanted(run)))
     return trace, final

@@ -66,7 +66,7 @@ class KSet(Parameters):
         self.method, self.noise, self.backend = method, noise, backend
         self._dt, self._encoded, self._output = dt, system.encode(), wiring.output
         self._widths = {name: len(span) for name, span in system.columns.items()}
-        self._nodes = sum(self._widths.values())
+        self._nodes = system.nodes
 
     @property
     def channels(self) -> int:
@@ -141,9 +141,9 @@ class KSet(Parameters):
             raise ValueError(
                 f"duration must be finite and at least dt = {self.dt} ms, not {duration}."
             )
-        return self._run(patterns[:, None], round(duration / self.dt), state, None, record, stride)[
-            0
-        ]
+        return self._run(
+            patterns.unsqueeze(1), round(duration / self.dt), state, None, record, stride
+        )[0]
 
     def _run(
         self,
@@ -180,7 +180,7 @@ class KSet(Parameters):
         trace, final = backends.integrate(run, self.backend, self.method)
 
         elapsed = frames if lengths is None else lengths
-        state = State(final[:, 0], final[:, 1], state.key, state.frame + elapsed)
+        state = State(final.select(1, 0), final.select(1, 1), state.key, state.frame + elapsed)
         if record is None or isinstance(record, str):
             return trace, state
         return dict(zip(names, trace.split([self._widths[name] for name in names], 2))), state

@@ -51,8 +51,9 @@ class Noise:
         """The inputs with their noise, and with the central signal as one more column."""
         width = inputs.shape[2] + 1
         normal = torch.ops.kiii_torch.normal(state.key, state.frame, frames, width).to(inputs.dtype)
-        receptor = inputs + normal[:, :, :-1].abs() * self.receptor
-        return torch.cat([receptor, normal[:, :, -1:] * self.central + self.central_mean], 2)
+        receptor, central = normal.split([width - 1, 1], 2)
+        central = central * self.central + self.central_mean
+        return torch.cat([inputs + receptor.abs() * self.receptor, central], 2)
 
 
 def _scramble(bits: Tensor) -> Tensor:

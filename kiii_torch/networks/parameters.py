@@ -1,7 +1,7 @@
 """The parameters of a K-set as tensors of a module."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,7 @@ class Parameters(nn.Module):
             name: self._range(name) for name in self.trainable if name in wiring.positive
         }
         if system.dense:
-            self._initial["lateral"] = self.uniform_lateral
+            self._initial["lateral"] = self._spread(params)
         for name in self.trainable:
             self.check_variable(name)
         for name in self._initial:
@@ -48,8 +48,11 @@ class Parameters(nn.Module):
     @property
     def uniform_lateral(self) -> float:
         """The weight that every entry of `lateral` off its diagonal starts from."""
+        return self._spread(self._buffers)
+
+    def _spread(self, values: Mapping[str, Any]) -> float:
         weight = self.system.dense.weight if self.system.dense else 0.0
-        total = self._initial[weight] if isinstance(weight, str) else weight
+        total = float(values[weight]) if isinstance(weight, str) else weight
         return total * scales(self.system.channels)["others"]
 
     @property
