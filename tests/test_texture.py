@@ -53,7 +53,9 @@ def test_skipping_nodes_changes_nothing(sweeps, a, seed):
     drive = torch.tensor(
         built.gains[:, None] * np.tile(receptors, (2, 1)) - built.thresholds[:, None]
     )
-    np.testing.assert_allclose(circuit.sweep(drive, built.tensors(drive)), state[:3], atol=1e-10)
+    for spare in (None, drive.new_empty(2, 20, 9)):
+        m1 = circuit.sweep(drive, built.tensors(drive), spare)
+        np.testing.assert_allclose(m1, state[:3], atol=1e-10)
 
 
 def test_plain_receptors_see_x_and_y():

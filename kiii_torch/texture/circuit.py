@@ -99,11 +99,17 @@ def sweep(
     """M1 as (3, pixels), from rest. `drive` is (6, pixels): receptor input less threshold.
 
     Given a (2, 20, pixels) `spare`, the sweeps write to its halves in turn and allocate nothing.
+    Without it they change no tensor in place, which suits autograd and the compiler.
     """
-    state = torch.sin(drive, out=None if spare is None else spare[1, :DRIVEN])
+    if spare is None:
+        state = drive.sin()
+        for bias, matrix in layers:
+            total = torch.addmm(bias, matrix, state)
+            state = torch.cat([(total[:DRIVEN] + drive[: len(total)]).sin(), total[DRIVEN:].sin()])
+        return state
+    state = torch.sin(drive, out=spare[1, :DRIVEN])
     for turn, (bias, matrix) in enumerate(layers):
-        out = None if spare is None else spare[turn % 2, : len(matrix)]
-        state = torch.addmm(bias, matrix, state, out=out)
+        state = torch.addmm(bias, matrix, state, out=spare[turn % 2, : len(matrix)])
         state[:DRIVEN].add_(drive[: len(state)])
         state.sin_()
     return state

@@ -132,7 +132,7 @@ class TextureGenerator(nn.Module):
         seeds = image.unbind() if image.ndim == 4 else [image]
         plans = (self._numbered(number, window, image) for number in range(start, start + frames))
         if image.requires_grad and torch.is_grad_enabled():
-            rows = [[paint(plan, seed, 0, seed.shape[1]) for seed in seeds] for plan in plans]
+            rows = [[paint(plan, seed) for seed in seeds] for plan in plans]
             out = torch.stack([torch.stack(pictures) for pictures in zip(*rows)])
         else:
             out = image.new_empty((len(seeds), frames, 3, *image.shape[-2:]), dtype=_dtype(image))
@@ -183,7 +183,7 @@ class TextureGenerator(nn.Module):
         return Plan(
             rows=rows,
             columns=nn.functional.pad(columns, (0, -len(xs) % LANES)),
-            influence=like.new_tensor(self.influence * gains[:, 2]),
+            influence=like.new_tensor(self.influence * gains * [[0], [0], [1]]).view(-1, 1),
             grain=like.new_tensor(self.grain * gains) if self.grain else None,
             keys=like.new_tensor(random.integers(2**62, size=GROUPS), dtype=torch.int64),
             layers=circuit.tensors(like),

@@ -14,7 +14,7 @@ _LUMA = (0.299, 0.587, 0.114)
 # Rows are padded to a multiple of this. Matrix products round their odd last columns differently,
 # and the picture would then depend on the block size.
 LANES = 16
-_CPU_BLOCK = 2**13  # Pixels for each thread.
+_CPU_BLOCK = 2**15  # Pixels for each thread, up to 8. Fewer cost more in calls than they save.
 _DEVICE_BLOCK = 2**20
 
 
@@ -23,7 +23,7 @@ class Plan(NamedTuple):
 
     rows: Tensor  # With `columns`, the factors of the drive.
     columns: Tensor
-    influence: Tensor  # (2, 1), from the seed image to the third M1 and P.
+    influence: Tensor  # (6, 1), from the seed image. It is 0 but for the third M1 and P.
     grain: Tensor | None  # (2, 3, 1), from each receptor's grain to its M1 and P.
     keys: Tensor  # (3,), of the grain.
     layers: list[tuple[Tensor, Tensor]]
@@ -60,32 +60,46 @@ def _full_precision(device: str) -> AbstractContextManager[Any]:
     return nullcontext() if device == "meta" else torch.autocast(device, enabled=False)
 
 
-def paint(plan: Plan, seed: Tensor, first: int, last: int, spare: Tensor | None = None) -> Tensor:
-    """Rows `first` to `last - 1` of the picture for a (channels, H, W) seed image."""
+def _inputs(
+    plan: Plan, seed: Tensor, first: int, last: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """What rows `first` to `last - 1` need: their part of the drive, the seed and the grain."""
+    uniform = None
+    if plan.grain is not None:
+        row = torch.full_like(plan.keys, first)
+        normal = torch.ops.kiii_torch.normal(plan.keys, row, last - first, plan.columns.shape[1])
+        uniform = (normal.flatten(1) * 0.5**0.5).erf_()
+    return plan.rows[:, first:last].flatten(0, 1), _signal(plan, seed, first, last), uniform
+
+
+def _pixels(
+    plan: Plan, rows: Tensor, signal: Tensor, uniform: Tensor | None, spare: Tensor | None = None
+) -> Tensor:
+    """(3, rows, padded width) of the picture. With no row number, it compiles to one shape."""
     if torch.compiler.is_compiling():  # The compiler plans its own memory.
         spare = None
-    with _full_precision(seed.device.type):
-        drive = (plan.rows[:, first:last].flatten(0, 1) @ plan.columns).view(DRIVEN, -1)
-        signal = _signal(plan, seed, first, last)
-        drive[2::GROUPS].addcmul_(plan.influence, signal)
-        if plan.grain is not None:
-            row = torch.full_like(plan.keys, first)
-            normal = torch.ops.kiii_torch.normal(
-                plan.keys, row, last - first, plan.columns.shape[1]
-            )
-            uniform = (normal.flatten(1) * 0.5**0.5).erf_()
+    with _full_precision(rows.device.type):
+        drive = (rows @ plan.columns).view(DRIVEN, -1).addcmul_(plan.influence, signal)
+        if plan.grain is not None and uniform is not None:
             drive.view(2, GROUPS, -1).addcmul_(plan.grain, uniform)
         rgb = palettes.colour(sweep(drive, plan.layers, spare), signal, plan.inks)
-    return rgb.view(3, last - first, -1)[:, :, : seed.shape[2]]
+    return rgb.view(3, -1, plan.columns.shape[1])
+
+
+def paint(plan: Plan, seed: Tensor) -> Tensor:
+    """The picture for a (channels, H, W) seed image, in one piece that gradients can follow."""
+    return _pixels(plan, *_inputs(plan, seed, 0, seed.shape[1]))[:, :, : seed.shape[2]]
 
 
 def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> None:
     """Paint the whole picture into `out`, about `block` pixels at a time."""
     height, width = seed.shape[1], plan.columns.shape[1]
-    block = block or (_CPU_BLOCK * torch.get_num_threads() if seed.is_cpu else _DEVICE_BLOCK)
+    threads = min(torch.get_num_threads(), 8)
+    block = block or (_CPU_BLOCK * threads if seed.is_cpu else _DEVICE_BLOCK)
     # Blocks have one shape, so the last may overlap. A single row would round differently.
     blocks = math.ceil(height / max(2, block // width))
     step = math.ceil(height / blocks)
     spare = out.new_empty(2, len(NODES), step * width)
     for first in (*range(0, height - step, step), height - step):
-        out[:, first : first + step] = paint(plan, seed, first, first + step, spare)
+        pixels = _pixels(plan, *_inputs(plan, seed, first, first + step), spare)
+        out[:, first : first + step] = pixels[:, :, : seed.shape[2]]
