@@ -15,17 +15,17 @@ import jax
 import jax_kiii
 import numpy as np
 import torch
+from floor import sigmoid_seconds
 from jsonargparse import auto_cli
 from timing import best, header, row
 
-from kiii_torch import KIII, KSet, Node, Wiring
+from kiii_torch import KIII
 
 FORWARD = {
     "cpu": [(4, 1), (64, 1), (4, 150), (16, 64), (4, 4096), (64, 1024), (256, 128)],
     "cuda": [(4, 65536), (64, 4096), (256, 1024)],
 }
 BACKWARD = {"cpu": [(4, 150), (16, 64), (64, 256)], "cuda": FORWARD["cuda"]}
-STAGES = 300 * 2 * 4
 
 
 class Case:
@@ -67,18 +67,7 @@ class Case:
         )
 
 
-def sigmoid_ms():
-    """The time of one Q in the kernel: what unlinked nodes cost with it, less without it."""
-    times = []
-    for q in ("q", None):
-        wiring = Wiring([Node(f"X{i}", q) for i in range(5)], [], "X0")
-        net = KSet(wiring, 16, dict.fromkeys(wiring.parameters, 0.5))
-        times.append(best(partial(net.present, torch.zeros(512, 16), stride=300)))
-    return 1e3 * (times[0] - times[1]) / (STAGES * 5 * 16 * 512)
-
-
 def forward(device, reference):
-    one_q = sigmoid_ms() if device == "cpu" else None
     header("channels, batch", "ours (ms)", "JAX / ours", "torchdiffeq / ours", "ours / Q alone")
     ratios = []
     for channels, batch in FORWARD[device]:
@@ -87,7 +76,7 @@ def forward(device, reference):
         ours = case.forward_ms("numba" if device == "cpu" else "triton")
         ratios.append(case.jax_ms() / ours)
         slow = case.forward_ms("torchdiffeq", seconds=0, runs=1) / ours if reference else ""
-        floor = ours / (one_q * STAGES * batch * (5 * channels + 9)) if one_q else ""
+        floor = ours / (1e3 * sigmoid_seconds(batch, 300, channels)) if device == "cpu" else ""
         row(f"{channels}, {batch}", ours, ratios[-1], slow, floor)
     row("geometric mean", "", statistics.geometric_mean(ratios), "", "")
 

@@ -46,7 +46,7 @@ def write(tmp_path):
     ],
 )
 def test_the_same_table_in_other_forms(write, text, flags):
-    samples = read_labelled(write(text, flags.get("encoding", "utf-8")), Format(**flags), None, "")
+    samples = read_labelled(write(text, flags.get("encoding", "utf-8")), Format(**flags), "", "")
     assert samples.X.tolist() == X
     assert samples.y.tolist() == Y
 
@@ -71,7 +71,7 @@ def test_the_same_table_in_other_forms(write, text, flags):
 )
 def test_what_is_wrong_or_ambiguous_is_named(write, text, message):
     with pytest.raises(ValueError, match=message):
-        read_labelled(write(text, "cp1252"), Format(), None, "")
+        read_labelled(write(text, "cp1252"), Format(), "", "")
 
 
 @pytest.mark.parametrize(
@@ -93,13 +93,13 @@ def test_new_columns_are_matched_by_name_or_else_by_position(write, text):
 def test_numbers_keep_every_digit(tmp_path_factory, values):
     path = tmp_path_factory.getbasetemp() / "digits.csv"
     path.write_text("a,b\n" + "".join(f"{value!r},x\n" for value in values))
-    assert read_labelled(path, Format(), None, "").X[:, 0].tolist() == values
+    assert read_labelled(path, Format(), "", "").X[:, 0].tolist() == values
 
 
 def test_an_npz_is_cut_to_its_lengths_and_never_unpickled(tmp_path):
     path = tmp_path / "series.npz"
     np.savez(path, X=np.ones((2, 5, 3)), y=[0, 1], lengths=[5, 2])
-    assert [one.shape for one in read_labelled(path, Format(), None, "").X] == [(5, 3), (2, 3)]
+    assert [one.shape for one in read_labelled(path, Format(), "", "").X] == [(5, 3), (2, 3)]
     np.savez(path, X=np.ones((1, 3)), y=np.array([{}]))
     with pytest.raises(ValueError, match="plain arrays"):
-        read_labelled(path, Format(), None, "")
+        read_labelled(path, Format(), "", "")

@@ -17,7 +17,7 @@ def features(
     ignore: str | int = "",
     shard_rows: int | None = None,
     device: str = "cpu",
-    delimiter: str | None = None,
+    delimiter: str = "",
     decimal: str = ".",
     header: bool | None = None,
     encoding: str = "utf-8",

@@ -19,7 +19,7 @@ def predict(
     data: Path,
     probabilities: bool = False,
     device: str = "cpu",
-    delimiter: str | None = None,
+    delimiter: str = "",
     decimal: str = ".",
     header: bool | None = None,
     encoding: str = "utf-8",

@@ -86,7 +86,7 @@ def texture(
     paths = [out] if single else [out / name for name in names]
     if not overwrite and (taken := next((p for p in paths if p.exists() or p.is_symlink()), None)):
         raise FileExistsError(
-            f"{taken} exists. Use another --out, --seed or --start, or --overwrite true."
+            f"{taken} exists. Use another --out, --seed or --start, or --overwrite."
         )
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     files.writable(paths[0])

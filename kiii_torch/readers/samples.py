@@ -37,12 +37,12 @@ def _kind(path: Path) -> str:
     return {".npz": "npz", ".npy": "npy"}.get(path.suffix.lower(), "table")
 
 
-def read_labelled(path: Path, form: Format, target: str | int | None, ignore: str | int) -> Samples:
+def read_labelled(path: Path, form: Format, target: str | int, ignore: str | int) -> Samples:
     """Training samples. A table's `target` column is its last one, unless it is named."""
     kind = _kind(path)
     if kind == "table":
         return _labelled_table(Table(path, form), target, ignore, form)
-    if target is not None or ignore:
+    if target != "" or ignore:
         raise ValueError(f"--target and --ignore name the columns of a table, which {path} is not.")
     if kind == "images":
         paths = folders.image_files(path)
@@ -54,11 +54,9 @@ def read_labelled(path: Path, form: Format, target: str | int | None, ignore: st
     return Samples(X, labels, {})
 
 
-def _labelled_table(
-    table: Table, target: str | int | None, ignore: str | int, form: Format
-) -> Samples:
+def _labelled_table(table: Table, target: str | int, ignore: str | int, form: Format) -> Samples:
     columns = table.columns(ignore)
-    label = max(columns, default=0) if target is None else table.column(target)
+    label = max(columns, default=0) if target == "" else table.column(target)
     samples = _features(table, [column for column in columns if column != label])
     y = table.labels(label)
     if form.header is None and not table.named and len(y) > 1:

@@ -20,7 +20,7 @@ _MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a"}
 class Format:
     """What a table cannot always tell about itself. Each field is a flag of the commands."""
 
-    delimiter: str | None = None
+    delimiter: str = ""
     decimal: str = "."
     header: bool | None = None
     encoding: str = "utf-8"

@@ -1,0 +1,73 @@
+"""Write api.md from the docstrings of the public names: python docs/make_api.py"""
+
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import docstring_parser
+
+PAGE = Path(__file__).with_name("api.md")
+MODULES = ("kiii_torch", "kiii_torch.features", "kiii_torch.analysis", "kiii_torch.texture")
+
+
+def ours(thing):
+    return getattr(thing, "__module__", "").startswith("kiii_torch")
+
+
+def signature(name, function):
+    """The call, without annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return f"`{name}{inspect.Signature(bare)}`"
+
+
+def text(thing):
+    """A docstring as Markdown."""
+    parsed = docstring_parser.parse(inspect.getdoc(thing), docstring_parser.Style.GOOGLE)
+    items = [f"- `{p.arg_name}`: {' '.join(p.description.split())}" for p in parsed.params]
+    returns = parsed.returns and f"Returns: {parsed.returns.description}"
+    parts = parsed.short_description, parsed.long_description, "\n".join(items), returns
+    return re.sub("``", "`", "\n\n".join(filter(None, parts)))
+
+
+def members(kind, described):
+    """The documented methods and properties of a class, but for those of a base that has a page."""
+    seen = set()
+    for base in filter(ours, kind.__mro__):
+        if base is not kind and base in described:
+            break
+        for name in sorted(set(vars(base)) - seen):
+            member = getattr(kind, name, None)
+            function = getattr(member, "fget", member)
+            if (
+                not name.startswith("_")
+                and ours(function)
+                and function.__doc__
+                and callable(function)
+            ):
+                seen.add(name)
+                yield (
+                    f"`.{name}`" if function is not member else signature(f".{name}", function),
+                    function,
+                )
+
+
+def page():
+    parts, described = ["# API reference\n\nMade from the docstrings by `docs/make_api.py`."], set()
+    public = {m: {n: getattr(m, n) for n in sorted(m.__all__)} for m in map(import_module, MODULES)}
+    classes = {t for things in public.values() for t in things.values() if inspect.isclass(t)}
+    for module, things in public.items():
+        parts.append(f"## {module.__name__}")
+        for name, thing in things.items():
+            if not callable(thing) or thing in described:
+                continue
+            described.add(thing)
+            parts += [f"### {name}", signature(name, thing), text(thing)]
+            for heading, function in members(thing, classes) if thing in classes else ():
+                parts.append(f"**{heading}** {text(function)}")
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
