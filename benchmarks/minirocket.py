@@ -1,7 +1,7 @@
 """Score and time MiniROCKET on the series sets: python benchmarks/minirocket.py DATA_FOLDER
 
 aeon needs an older Numba than kiii_torch, so run this in an environment of its own, made with
-`pip install aeon==1.6.0`. The times compare with those that training/accuracy.py prints.
+`pip install aeon==1.6.0`. training/accuracy.py puts its figures in the accuracy table.
 """
 
 import sys
@@ -31,26 +31,22 @@ def read(path):
     return X[train], y[train], X[~train], y[~train]
 
 
-def measure(X, y, X_test, y_test, jobs):
+def measure(X, y, X_test, y_test, seed, jobs):
     """The accuracy in percent, and the seconds to fit and to predict."""
     start = time.perf_counter()
-    model = MiniRocketClassifier(random_state=0, n_jobs=jobs).fit(X, y)
+    model = MiniRocketClassifier(random_state=seed, n_jobs=jobs).fit(X, y)
     fitted = time.perf_counter()
     accuracy = 100 * np.mean(model.predict(X_test) == y_test)
-    return float(accuracy), fitted - start, time.perf_counter() - fitted
+    return accuracy, fitted - start, time.perf_counter() - fitted
 
 
 def main(folder):
-    splits = {name: read(Path(folder) / f"{name}.npz") for name in SETS}
-    for name in ("GunPoint", "JapaneseVowels"):  # Compile for one channel and for several.
-        measure(*splits[name], jobs=1)
-    header("data", "jobs", "accuracy, %", "fit, s", "predict, s")
-    for jobs in (1, 2):
-        results = [measure(*split, jobs) for split in splits.values()]
-        for name, result in zip(SETS, results):
-            row(name, jobs, *result)
-        accuracy, *seconds = np.sum(results, 0).tolist()
-        row("mean, total", jobs, accuracy / len(SETS), *seconds)
+    """The mean accuracy of three seeds, and the least times, on one core or on all."""
+    header("data", "accuracy, %", "fit, s", "predict, s")
+    for name in SETS:
+        split = read(Path(folder) / f"{name}.npz")
+        runs = np.array([measure(*split, seed, jobs) for seed in range(3) for jobs in (1, -1)])
+        row(name, f"{runs[:, 0].mean():.2f}", *runs[:, 1:].min(0).tolist())
 
 
 if __name__ == "__main__":

@@ -95,7 +95,9 @@ class Bank:
         # A flat stretch repeats one state, which must not lie so near a plane that rounding counts.
         margin = 2e-5 * np.abs(normals).sum(0)
         offsets = -heights[picks, np.arange(len(picks))] - margin
-        return replace(bank, centre=states.mean(0), planes=np.vstack([normals, offsets]))
+        return replace(
+            bank, centre=states.mean(0), planes=np.vstack([normals, offsets], dtype=np.float32)
+        )
 
     def __call__(self, batch: Batch) -> Summary:
         """Stream the series through, a stretch at a time, and sum up what M1 does."""
@@ -159,7 +161,7 @@ def _count(totals: Tensor, weights: Tensor, points: Tensor, planes: Tensor) -> N
 
 
 def _swings(moments: Tensor, speeds: Tensor, axes: Tensor) -> Tensor:
-    """Hjorth's (1970) activity and mobility, as logarithms, from the mean products of the points."""
+    """Hjorth's (1970) activity and mobility, as logarithms, from the points' mean products."""
     mean = moments[:, :-1, -1:]
     products = (axes[:, None] * axes).flatten(0, 1)
     activity, speed = (

@@ -58,13 +58,11 @@ class Scale:
         return cls(array(mean * size), array(torch.where(sd > 1e-13, 1 / (sd * size), 0)), limit)
 
     @classmethod
-    def together(cls, x: Tensor, weights: Tensor | float, widest: bool, limit: float) -> Self:
-        """Centre and weight the columns, and bring the widest SD, or the mean variance, to 1."""
+    def together(cls, x: Tensor, widest: bool, limit: float) -> Self:
+        """Centre the columns, and bring the widest SD or the mean variance to 1 by one factor."""
         sd, mean = torch.std_mean(x, 0, correction=0)
-        weights = weights * (sd > 1e-6 * sd.max()).double()
-        variances = (sd * weights).square()
-        size = (variances.max() if widest else variances.mean()).sqrt()
-        return cls(array(mean), array(weights / size if size > 0 else sd * 0), limit)
+        size = sd.max() if widest else sd.square().mean().sqrt()
+        return cls(array(mean), array(torch.where(sd > 1e-6 * sd.max(), 1 / size, 0)), limit)
 
     def __call__(self, x: Tensor) -> Tensor:
         scaled = (x - x.new_tensor(self.centre)).mul_(x.new_tensor(self.gain))
@@ -95,8 +93,11 @@ class Whiten:
     cut: np.ndarray
 
     @classmethod
-    def fit(cls, noise: Tensor) -> Self:
-        """Even out the variance of `noise`, shrinking its covariance as Ledoit and Wolf (2004)."""
+    def fit(cls, noise: Tensor, slack: float) -> Self:
+        """Even out the variance of `noise`, shrinking its covariance as Ledoit and Wolf (2004).
+
+        `slack` times the mean variance is added to each variance first.
+        """
         rows, columns = noise.shape
         gram = noise @ noise.T if rows < columns else noise.T @ noise
         values, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
@@ -106,7 +107,7 @@ class Whiten:
         mean, power = variances.sum() / columns + 1e-12, variances.square().sum()
         error = (noise.square().sum(1).square().mean() - power) / rows
         shrinkage = (error / (power - columns * mean**2).clamp(min=1e-12)).clamp(0, 1)
-        floor = (shrinkage + 0.01) * mean
+        floor = (shrinkage + slack) * mean
         variances = floor + (1 - shrinkage) * variances
         rest = variances[_AXES] if len(variances) > _AXES else floor
         return cls(array(axes), array(1 - (rest / variances[:_AXES]).sqrt()))

@@ -22,13 +22,12 @@ from kiii_torch.estimators.steps import (
     through,
 )
 
-_LAPLACE = [Kernel("laplace", 0.15)]
-_GAUSS = [Kernel("gauss", rate) for rate in (0.1, 1.0)]
+_WIDE, _MIDDLE, _NARROW = (Kernel("gauss", rate) for rate in (0.1, 0.4, 1.0))
+_LAPLACE = Kernel("laplace", 0.15)
 _PLACES, _PLACE_RECEPTORS = 4, 640  # A wide table gets fewer places a column.
 _ORDER_STATISTICS = 64
 _FOLDS, _AMPLE_ROWS = 5, 20
 
-Weights = Tensor | float
 Learner = Callable[[Tensor, Tensor], Step]
 
 
@@ -49,46 +48,46 @@ def fit_views(x: Tensor, groups: Tensor | None, response: Response, image: bool)
         image: Whether the columns are DCT coefficients, whose relative sizes mean something.
     """
 
-    def view(steps: list[Step], coded: Tensor, kernels: list[Kernel], weights: Weights) -> View:
-        scale = Scale.together(coded, weights, widest=True, limit=LIMIT)
+    def plain(steps: list[Step], kernels: list[Kernel], coded: Tensor | None = None) -> View:
+        coded = through(steps, x) if coded is None else coded
+        scale = Scale.together(coded, widest=True, limit=LIMIT)
         return _finished([*steps, scale, response], response(scale(coded)), kernels)
 
-    standard, logarithm = Scale.standard(x), Logarithm.fit(x)
-    count = max(1, min(_PLACES, _PLACE_RECEPTORS // x.shape[1]))
-    places, standardised = Places.fit(x, count), standard(x)
-    weights: list[Weights] = [1.0]
-    if image:
-        sd = x.new_tensor(standard.gain).reciprocal().nan_to_num(posinf=0)
-        weights += [(sd / sd.max()).nan_to_num() ** power for power in (0.5, 1)]
-    views = [view([standard], standardised, _GAUSS, each) for each in weights]
-    if groups is None:
-        return [*views, view([places], places(x), _GAUSS, 1.0)]
-
-    taught: list[tuple[list[Step], Learner, list[Kernel]]] = [
-        ([places], partial(_relevance, columns=x.shape[1]), _GAUSS[1:]),
-        ([standard], _whitening, _LAPLACE),
-        ([logarithm, Scale.standard(logarithm(x))], _whitening, _LAPLACE),
-    ]
-    for steps, learn, kernels in taught:
+    def taught(steps: list[Step], kernels: list[Kernel], learn: Learner) -> View:
+        assert groups is not None
         coded = through(steps, x)
         step = learn(coded, groups)
-        steps, sample = view([*steps, step], step(coded), kernels, 1.0)
-        if _FOLDS <= len(x) < _AMPLE_ROWS * coded.shape[1]:
-            rest = steps[-3:]
-            sample = sample._replace(unseen=through(rest, _cross_fitted(learn, coded, groups)))
-        views.append(View(steps, sample))
-    return views
+        view = plain([*steps, step], kernels, step(coded))
+        if not _FOLDS <= len(x) < _AMPLE_ROWS * coded.shape[1]:
+            return view
+        unseen = through(view.steps[len(steps) + 1 :], _cross_fitted(learn, coded, groups))
+        return View(view.steps, view.sample._replace(unseen=unseen))
+
+    places = Places.fit(x, max(1, min(_PLACES, _PLACE_RECEPTORS // x.shape[1])))
+    standard = Scale.together(x, widest=True, limit=LIMIT) if image else Scale.standard(x)
+    scaled = plain([standard], [_MIDDLE if image else _WIDE, _NARROW])
+    if groups is None:
+        return [scaled] if image else [scaled, plain([places], [])]
+    views = [scaled, taught([places], [_NARROW], partial(_relevance, columns=x.shape[1]))]
+    if image:
+        return [*views, taught([standard], [_MIDDLE], partial(_whitening, slack=2.0))]
+    logarithm = Logarithm.fit(x)
+    return [
+        *views,
+        taught([standard], [_LAPLACE], _whitening),
+        taught([logarithm, Scale.standard(logarithm(x))], [_LAPLACE], _whitening),
+    ]
 
 
 def fit_invariant_view(x: Tensor, response: Response) -> View:
     """One scaling for all columns, and features pooled over the channels."""
     steps: list[Step] = [Scale.standard(x.reshape(-1, 1)), response, Pool(_ORDER_STATISTICS)]
-    return _finished(steps, through(steps, x), _GAUSS + _LAPLACE)
+    return _finished(steps, through(steps, x), [_WIDE, _NARROW, _LAPLACE])
 
 
 def _finished(steps: list[Step], features: Tensor, kernels: list[Kernel]) -> View:
     """Add the last step, which gives the features the variance that the kernels expect."""
-    scale = Scale.together(features, 1.0, widest=False, limit=100.0)
+    scale = Scale.together(features, widest=False, limit=100.0)
     return View([*steps, scale], Sample(scale(features), kernels))
 
 
@@ -110,9 +109,9 @@ def _cross_fitted(learn: Learner, x: Tensor, groups: Tensor) -> Tensor:
     return coded
 
 
-def _whitening(x: Tensor, groups: Tensor) -> Step:
+def _whitening(x: Tensor, groups: Tensor, slack: float = 0.01) -> Step:
     """Even out the spread within the groups, so that what differs between them stands out."""
-    return Whiten.fit(x - _group_means(x, groups))
+    return Whiten.fit(x - _group_means(x, groups), slack)
 
 
 def _relevance(code: Tensor, groups: Tensor, columns: int) -> Step:

@@ -1,0 +1,137 @@
+"""The table of docs/accuracy.md: python training/accuracy.py DATA --config configs/accuracy.yaml"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from jsonargparse import auto_cli
+from sklearn.datasets import load_iris, load_wine
+from sklearn.model_selection import (
+    GridSearchCV,
+    RepeatedStratifiedKFold,
+    StratifiedKFold,
+    cross_validate,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
+
+from kiii_torch.estimators import ImageDCT, KIIIClassifier, KIIISeriesClassifier
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+sys.path.insert(0, str(BENCHMARKS))
+from timing import header, row  # noqa: E402
+
+TABLES = "seeds", "glass", "ionosphere", "sonar"
+SERIES = "GunPoint", "ItalyPowerDemand", "OSULeaf", "JapaneseVowels", "smellnet", "bonn_eeg"
+IMAGES = "orl_faces", "mnist5k"
+
+
+def svm(*front):
+    """An RBF SVM behind some steps, with C chosen by inner cross-validation."""
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    return make_pipeline(*front, GridSearchCV(SVC(), {"C": [0.1, 1, 10, 100, 1000]}, cv=folds))
+
+
+def measure(models, X, y, splits):
+    """The mean accuracy in percent, and the median seconds to fit and to predict."""
+    runs = [cross_validate(model, X, y, cv=splits, error_score="raise") for model in models]
+    scores, *seconds = ([run[k] for run in runs] for k in ("test_score", "fit_time", "score_time"))
+    return [100 * np.mean(scores), *map(np.median, seconds)]
+
+
+def minirocket(python, data):
+    """Its figures by data set, from benchmarks/minirocket.py under another interpreter."""
+    command = [python, BENCHMARKS / "minirocket.py", data]
+    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    rows = [line.replace("|", " ").split() for line in lines.strip().splitlines()[2:]]
+    return {name: list(map(float, figures)) for name, *figures in rows}
+
+
+def show(name, against, kiii, bypassed, baseline):
+    """Print a row, and return its figures."""
+    scores = [f"{figures[0]:.1f}" for figures in (kiii, bypassed, baseline)]
+    seconds = [f"{fit:.2f} + {predict:.2f}" for _, fit, predict in (kiii, baseline)]
+    row(name, against, *("-" if "nan" in cell else cell for cell in scores + seconds))
+    return kiii, bypassed, baseline
+
+
+def summary(name, against, rows):
+    """Print the mean scores and the total times."""
+    show(f"**{name}**", against, *np.sum(rows, 0) / [len(rows), 1, 1])
+
+
+def main(
+    data: Path,
+    folds: int = 5,
+    repeats: int = 5,
+    seeds: int = 3,
+    device: str = "cpu",
+    aeon: Path | None = None,
+) -> None:
+    """Score the default estimators, the same with the network bypassed, and a baseline.
+
+    Args:
+        data: The folder of .npz files that docs/accuracy.md describes.
+        folds: Of the cross-validation of the small tables.
+        repeats: How often that is repeated.
+        seeds: How many random states the sets with a fixed split are averaged over.
+        device: Where the networks run.
+        aeon: The Python of an environment that has aeon, for MiniROCKET's figures.
+    """
+
+    def both(kind, states, X, y, splits, **options):
+        return [
+            measure(
+                [kind(random_state=s, bypass=b, device=device, **options) for s in range(states)],
+                *(X, y, splits),
+            )
+            for b in (False, True)
+        ]
+
+    def read(name):
+        arrays = np.load(data / f"{name}.npz")
+        return arrays["X"], arrays["y"], arrays
+
+    def fixed(arrays):
+        return [[np.flatnonzero(arrays["split"] == part) for part in (0, 1)]]
+
+    header(
+        *("data", "baseline", "KIII, %", "bypassed, %", "baseline, %"),
+        *("KIII fit + predict, s", "baseline fit + predict, s"),
+    )
+    tables = {"iris": load_iris(return_X_y=True), "wine": load_wine(return_X_y=True)}
+    tables |= {name: read(name)[:2] for name in TABLES}
+    splits = RepeatedStratifiedKFold(n_splits=folds, n_repeats=repeats, random_state=0)
+    tuned = [svm(StandardScaler())]
+    rows = [
+        show(name, "SVM", *both(KIIIClassifier, 1, X, y, splits), measure(tuned, X, y, splits))
+        for name, (X, y) in tables.items()
+    ]
+    summary("six tables", "SVM", rows)
+
+    X, y, arrays = read("gas_drift")
+    batches = [np.flatnonzero(arrays["batch"] == batch) for batch in range(1, 7)]
+    splits = [(batches[0], later) for later in batches[1:]]
+    figures = both(KIIIClassifier, seeds, X, y, splits)
+    show("gas_drift", "SVM", *figures, measure(tuned, X, y, splits))
+
+    for name in IMAGES:
+        images, y, arrays = read(name)
+        X, shape = images.reshape(len(y), -1) / 255, images.shape[1:]
+        unflatten = FunctionTransformer(lambda x, shape=shape: x.reshape(-1, *shape))
+        figures = both(KIIIClassifier, seeds, X, y, fixed(arrays), image_shape=shape)
+        baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed(arrays))
+        show(name, "DCT, SVM", *figures, baseline)
+
+    rockets, rows = minirocket(aeon, data) if aeon else {}, []
+    for name in SERIES:
+        X, y, arrays = read(name)
+        figures = both(KIIISeriesClassifier, seeds, X, y, fixed(arrays))
+        rows.append(show(name, "MiniROCKET", *figures, rockets.get(name, [np.nan] * 3)))
+    summary("six series sets", "MiniROCKET", rows)
+
+
+if __name__ == "__main__":
+    auto_cli(main)
