@@ -50,9 +50,9 @@ def test_padding_and_company_change_nothing(model):
 def test_a_long_series_is_streamed_in_stretches(monkeypatch):
     X, y = np.random.RandomState(0).randn(4, 901), [0, 1, 0, 1]
     model = KIIISeriesClassifier().fit(X, y)
-    assert {one.hop for one in model.banks_} == {1, 2}
+    assert {one.hop for one in model.banks_} == {1, 2, 3}
     whole = model._summaries(model._validated(X))
-    monkeypatch.setattr(bank, "_RUN_VALUES", 32 * 101)
+    monkeypatch.setattr(bank, "_RUN_VALUES", 24 * 101)
     monkeypatch.setattr(bank, "_TILE_VALUES", 4000)
     torch.testing.assert_close(model._summaries(model._validated(X)), whole, atol=5e-3, rtol=0)
 

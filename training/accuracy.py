@@ -35,10 +35,10 @@ def svm(*front):
 
 
 def measure(models, X, y, splits):
-    """The mean accuracy in percent, and the median seconds to fit and to predict."""
+    """The mean accuracy in percent, and the least seconds to fit and to predict."""
     runs = [cross_validate(model, X, y, cv=splits, error_score="raise") for model in models]
     scores, *seconds = ([run[k] for run in runs] for k in ("test_score", "fit_time", "score_time"))
-    return [100 * np.mean(scores), *map(np.median, seconds)]
+    return [100 * np.mean(scores), *(np.min(each, 0).mean() for each in seconds)]
 
 
 def minirocket(python, data):
@@ -122,7 +122,7 @@ def main(
         X, shape = images.reshape(len(y), -1) / 255, images.shape[1:]
         unflatten = FunctionTransformer(lambda x, shape=shape: x.reshape(-1, *shape))
         figures = both(KIIIClassifier, seeds, X, y, fixed(arrays), image_shape=shape)
-        baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed(arrays))
+        baseline = measure([svm(unflatten, ImageDCT(keep=10))], X, y, fixed(arrays))
         show(name, "DCT, SVM", *figures, baseline)
 
     rockets, rows = minirocket(aeon, data) if aeon else {}, []

@@ -47,7 +47,7 @@ class Bank:
         quiet: Unless None, a series' channel is divided by the hypotenuse of its SD and this.
         mix: (receptors, channels): what each receptor hears of each channel.
         taps: (receptors, taps): its filter.
-        offset: (receptors,): added to the filter's output, whose asinh goes to the network.
+        offset: (receptors,): added to the filter's output, which is then squashed into (-1, 1).
         centre: (receptors,): the usual M1, from which the planes are placed.
         planes: (receptors + 1, planes): normals, and in the last row the offsets.
         axes: Along this many of the normals, M1's swings are measured too.
@@ -82,7 +82,7 @@ class Bank:
         gain = drive * np.minimum(scale.gain, 1e5)  # Rounding errors are no signal.
         bank = replace(self, taps=self.taps * gain[:, None], offset=-scale.centre * gain)
 
-        inputs = _asinh(filtered * filtered.new_tensor(gain) + filtered.new_tensor(bank.offset))
+        inputs = _squash(filtered * filtered.new_tensor(gain) + filtered.new_tensor(bank.offset))
         states = array(self.circuit.stream(inputs, self.dt, None)[0][:, -1].double())
         sd = states.std(0) + 1e-4
         normals = self.planes[:-1]
@@ -95,9 +95,8 @@ class Bank:
         # A flat stretch repeats one state, which must not lie so near a plane that rounding counts.
         margin = 2e-5 * np.abs(normals).sum(0)
         offsets = -heights[picks, np.arange(len(picks))] - margin
-        return replace(
-            bank, centre=states.mean(0), planes=np.vstack([normals, offsets], dtype=np.float32)
-        )
+        planes = np.vstack([normals, offsets], dtype=np.float32)
+        return replace(bank, centre=states.mean(0), planes=planes)
 
     def __call__(self, batch: Batch) -> Summary:
         """Stream the series through, a stretch at a time, and sum up what M1 does."""
@@ -110,26 +109,22 @@ class Bank:
         longest, run = int(lengths.max()), max(16, _RUN_VALUES // (rows * max(self.mix.shape)))
         for first in range(-self.lead, longest, run):
             count = min(run, longest - first)
-            m1, state = self.circuit.stream(
-                _asinh(self._filtered(batch, first, count)), self.dt, state
-            )
+            inputs = _squash(self._filtered(batch, first, count))
+            m1, state = self.circuit.stream(inputs, self.dt, state)
             read = slice(max(-first, -first % self.hop), None, self.hop)
             time = (torch.arange(count, device=device)[read] + first + 0.5) / lengths
             live = (time < 1).float()[:, :, None]
             points = torch.cat([(m1[:, read] - m1.new_tensor(self.centre)).mul_(live), live], 2)
-            _count(
-                shares, torch.stack([live[:, :, 0], torch.cos(math.pi * time)], 1), points, planes
-            )
+            weights = torch.stack([live[:, :, 0], torch.cos(math.pi * time)], 1)
+            _count(shares, weights, points, planes)
             if self.axes:
                 steps = m1.diff(dim=1, prepend=last)[:, read] * live
                 moments.baddbmm_(points.mT, points)
                 speeds.baddbmm_(steps.mT, steps)
                 last = m1[:, -1:]
-        counts = (lengths + self.hop - 1) // self.hop
-        means = (total / counts[:, :, None] for total in (moments, speeds))
-        return Summary(
-            _swings(*means, planes[:-1, : self.axes]), *(shares / counts[:, :, None]).unbind(1)
-        )
+        for total in (shares, moments, speeds):
+            total /= (lengths[:, :, None] + self.hop - 1) // self.hop
+        return Summary(_swings(moments, speeds, planes[:-1, : self.axes]), *shares.unbind(1))
 
     def _filtered(self, batch: Batch, first: Tensor | int, count: int) -> Tensor:
         """The filters' outputs for `count` frames, as (samples, count, receptors)."""
@@ -145,9 +140,9 @@ class Bank:
         return total.permute(1, 2, 0)
 
 
-def _asinh(x: Tensor) -> Tensor:
-    """As ``x.asinh()``, which torch does not vectorise."""
-    return (x * x).add_(1).sqrt_().add_(x.abs()).log_().copysign_(x)
+def _squash(x: Tensor) -> Tensor:
+    """``x / (1 + |x|)``, in place."""
+    return x.div_(x.abs().add_(1))
 
 
 def _count(totals: Tensor, weights: Tensor, points: Tensor, planes: Tensor) -> None:

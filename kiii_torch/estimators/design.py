@@ -7,15 +7,17 @@ from kiii_torch.estimators.circuit import Circuit
 from kiii_torch.estimators.recordings import Batch
 from kiii_torch.wiring import KIIIParams
 
-_REST, _GAIN = -0.35, 0.13  # After asinh, these keep the receptors mostly below 0.
+_REST, _GAIN = -0.35, 0.4  # These keep the receptors nearly always below 0.
 _DT, _LEAD = 2.0, 3  # In that damped range, one step of 2 ms a frame is enough.
-_TAPS = 11
-_RECEPTORS, _MOST_RECEPTORS = 8, 32
-_SHAPE_BANKS, _SHAPE_PLANES, _SHAPE_DRIVE = 12, 1536, 2.0
-_LEVEL_BANKS, _LEVEL_PLANES, _LEVEL_DRIVE = 4, 1024, 1.0
-_FEWEST_FRAMES, _LEVEL_FRAMES = 32, 96  # What averaging leaves of a series
+_TAPS = 9
+_RECEPTORS, _MOST_RECEPTORS = 6, 32
+_SHAPE_BANKS, _SHAPE_PLANES, _SHAPE_DRIVE = 10, 1536, 0.7
+_LEVEL_BANKS, _LEVEL_PLANES, _LEVEL_DRIVE = 4, 1024, 0.35
+_PLANES_A_RECEPTOR = 20  # The most in one bank
+_FEWEST_FRAMES, _LEVEL_FRAMES = 24, 96  # What averaging leaves of a series
+_AMPLE_FRAMES = 100  # With fewer, a bank takes two frames from one tap to the next, not one.
 _QUIET = 0.01  # A series with a smaller share of the usual SD is not magnified further.
-_READINGS, _HOP = 200, 2  # A longer trace is not read at every frame.
+_READINGS, _HOP = 150, 3  # A longer trace is not read at every frame.
 
 
 def draw_banks(
@@ -26,10 +28,12 @@ def draw_banks(
     The filters for shapes sum to zero, and every other bank of them is deaf to a series' size.
     """
     circuit, channels = Circuit(KIIIParams(), _REST, _GAIN, _DT, bypass), batch.sums.shape[1]
-    receptors = min(_MOST_RECEPTORS, _RECEPTORS + 2 * (channels - 1))
+    receptors = min(_MOST_RECEPTORS, _RECEPTORS + 3 * (channels - 1) // 2)
 
-    def bank(spacing: int, planes: int, level: bool, relative: bool = False) -> Bank:
-        stride = max(1, min((spacing + 1) // 2, int(length // _FEWEST_FRAMES)))
+    def bank(spacing: int, most_planes: int, level: bool, relative: bool = False) -> Bank:
+        planes = min(most_planes, _PLANES_A_RECEPTOR * receptors)
+        stride = spacing if length / spacing >= _AMPLE_FRAMES else (spacing + 1) // 2
+        stride = max(1, min(stride, int(length // _FEWEST_FRAMES)))
         stride = max(stride, int(length // _LEVEL_FRAMES)) if level else stride
         others = (rng.rand(receptors, 1) < 0.3) * max(1, channels // 16)
         heard = rng.rand(receptors, channels).argsort(1) <= others

@@ -13,7 +13,7 @@ from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import storable
 from kiii_torch.features import DCT
 
-KEEP = 10
+KEEP = 8
 
 
 @storable
@@ -25,7 +25,7 @@ class Coefficients:
     keep: int
 
     @classmethod
-    def fit(cls, shape: Any, pixels: int, keep: int = KEEP) -> Self:
+    def fit(cls, shape: Any, pixels: int, keep: int) -> Self:
         if not isinstance(shape, (tuple, list)) or len(shape) not in (2, 3):
             raise ValueError(
                 f"An image's shape is (height, width) or (colours, height, width), not {shape!r}."

@@ -22,7 +22,8 @@ from kiii_torch.wiring import KIIIParams
 
 _REST, _GAIN, _MAX_STEP, _READINGS = -0.7, 0.15, 1.0, 4  # In the damped regime
 _SAMPLE_ROWS, _SAMPLE_VALUES = 4096, 2**22  # The most that the scalings are learned from
-_BANDS = 8
+_BANDS = 8  # Of a target, to stand for classes
+_KEEP = 10  # DCT coefficients along each axis
 
 
 class _TableModel(FeatureModel):
@@ -60,7 +61,7 @@ class _TableModel(FeatureModel):
         if self.image_shape is not None:
             if self.invariant:
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
-            front = [Coefficients.fit(self.image_shape, X.shape[1])]
+            front = [Coefficients.fit(self.image_shape, X.shape[1], _KEEP)]
 
         fitting = _SAMPLE_ROWS if front else _SAMPLE_VALUES // X.shape[1]
         rows = order[: min(_SAMPLE_ROWS, max(256, fitting))]
