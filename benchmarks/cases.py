@@ -106,6 +106,7 @@ CASES = [
     ("`Hebbian`, an epoch of **100** x 45", "`present`", lambda k: hebbian(100 * k)),
     ("`SegmentSD`, **200** x 300 x 13", "NumPy", lambda k: layer(kt.SegmentSD(), numpy_sd, 200 * k, 300, 13)),
     ("`Cepstrum`, **200** x 300 x 13", "SciPy", lambda k: layer(kt.Cepstrum(), scipy_cepstrum, 200 * k, 300, 13)),
+    ("`DCT`, **1,000** x 600", "SciPy", lambda k: layer(kt.DCT(), DCT, 1000 * k, 600)),
     ("`DCT`, **1,000** x 777", "SciPy", lambda k: layer(kt.DCT(), DCT, 1000 * k, 777)),
     ("`DCT(2)`, **1,000** x 28 x 28", "SciPy", lambda k: layer(kt.DCT(2), DCT2, 1000 * k, 28, 28)),
     ("`KIIIClassifier`, **150** x 9, 2 classes", "SVM", lambda k: table(150 * k, 9, 2)),

@@ -35,13 +35,14 @@ def _status_mb(field, process="self"):
     )
 
 
-def peak_mb(function):
-    """How far a call raises the process's memory, its result included."""
+def measure(function):
+    """A call's time, the best of several if it is short, and how many MB it adds at its peak."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status_mb("VmRSS")
+    before, start = _status_mb("VmRSS"), time.perf_counter()
     function()
-    return round(_status_mb("VmHWM") - before)
+    seconds, peak = time.perf_counter() - start, round(_status_mb("VmHWM") - before)
+    return best(function, 0.4, runs=1) if seconds < 1 else seconds, peak
 
 
 def library(only):
@@ -52,9 +53,11 @@ def library(only):
         results = []
         for scale in (1, 10):
             ours, theirs = case(scale)
-            seconds = best(ours, 0.5, runs=1)
-            other = best(theirs, 0.5, runs=1) if callable(theirs) else theirs
-            results.append((1e3 * seconds, peak_mb(ours), seconds / other))
+            if scale == 1:
+                ours()  # Compile and import what it needs.
+            seconds, peak = measure(ours)
+            other = measure(theirs)[0] if callable(theirs) else theirs
+            results.append((1e3 * seconds, peak, seconds / other))
         times, memory, ratios = zip(*results)
         row(label, *times, *memory, yardstick, *ratios)
 

@@ -11,6 +11,7 @@ from kiii_torch.wiring import KIIIParams, Link, Node, Wiring
 if TYPE_CHECKING:
     from kiii_torch import analysis
     from kiii_torch.estimators import (
+        DCTTransform,
         ImageDCT,
         KIIIClassifier,
         KIIIRegressor,
@@ -23,10 +24,11 @@ if TYPE_CHECKING:
     from kiii_torch.texture import TextureDataset, TextureGenerator
 
 __all__ = [
-    "DCT", "K0", "KI", "KII", "KIII", "CepstralPeaks", "Cepstrum", "Hebbian", "ImageDCT",
-    "KIIIClassifier", "KIIIFeatures", "KIIIParams", "KIIIRegressor", "KIIISeriesClassifier",
-    "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier", "SegmentSD", "State",
-    "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load", "read_features",
+    "DCT", "K0", "KI", "KII", "KIII", "CepstralPeaks", "Cepstrum", "DCTTransform", "Hebbian",
+    "ImageDCT", "KIIIClassifier", "KIIIFeatures", "KIIIParams", "KIIIRegressor",
+    "KIIISeriesClassifier", "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier",
+    "SegmentSD", "State", "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load",
+    "read_features",
 ]  # fmt: skip
 
 # These subpackages may bring in heavy libraries, so they load on first use.

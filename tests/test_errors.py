@@ -54,6 +54,10 @@ def test_bad_arguments(mistake, message):
 
 @pytest.mark.parametrize("backend", ["numba", "torchdiffeq"])
 class TestBadValues:
+    def test_a_trace_that_cannot_fit(self, backend):
+        with pytest.raises(MemoryError, match="larger stride"):
+            KIII(3, backend=backend).present(torch.zeros(1000, 3), 1e12)
+
     @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
     def test_input(self, backend, bad):
         x = X.clone()
@@ -61,9 +65,10 @@ class TestBadValues:
         with pytest.raises(ValueError, match="sample 1, frame 4, channel 2"):
             KIII(3, backend=backend)(x)
 
-    def test_overflow(self, backend):
+    @pytest.mark.parametrize(("level", "weight"), [(1e38, 1.5), (1.0, 1e38)])
+    def test_overflow(self, backend, level, weight):
         with pytest.raises(ValueError, match=r"diverged.*Scale the input"):
-            KIII(3, backend=backend)(X + 1e38)
+            KIII(3, KIIIParams(w_mm=weight), backend=backend)(X + level)
 
     def test_unstable_step(self, backend):
         with pytest.raises(ValueError, match="Lower max_step"):

@@ -53,8 +53,8 @@ def test_skipping_nodes_changes_nothing(sweeps, a, seed):
     drive = torch.tensor(
         built.gains[:, None] * np.tile(receptors, (2, 1)) - built.thresholds[:, None]
     )
-    for spare in (None, drive.new_empty(2, 20, 9)):
-        m1 = circuit.sweep(drive, built.tensors(drive), spare)
+    for spare in (None, drive.new_empty(2, 20 * 9)):
+        m1 = circuit.sweep(drive[None], built.tensors(drive), spare)[0]
         np.testing.assert_allclose(m1, state[:3], atol=1e-10)
 
 

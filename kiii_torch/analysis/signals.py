@@ -78,10 +78,14 @@ def spectrum(traces: Tensor, dt: float = 1.0, segment: float = 500.0) -> Spectru
     x = _windows(traces, dt, "segment", segment, shorten=True).transpose(2, 3)
     frames = x.shape[3]
     window = torch.hann_window(frames, dtype=x.dtype, device=x.device)
-    x = x - x[..., :1]  # So that a flat line has no power at all
     window = window * (2 * dt / 1000 / window.square().sum()).sqrt()
-    transform = torch.fft.rfft((x - x.mean(3, keepdim=True)) * window)
-    power = (transform.real.square() + transform.imag.square()).mean(1).transpose(1, 2)
+
+    def periodogram(part: Tensor) -> Tensor:
+        part = part - part[..., :1]  # So that a flat line has no power at all
+        transform = torch.fft.rfft((part - part.mean(3, keepdim=True)) * window)
+        return (transform.real.square() + transform.imag.square()).mean(1)
+
+    power = inputs.in_blocks(periodogram, x).transpose(1, 2)
     bins = torch.arange(power.shape[1], dtype=x.dtype, device=x.device)
     unpaired = (bins == 0) | (2 * bins == frames)  # These have no negative frequency to add.
     return Spectrum(bins * (1000 / (frames * dt)), power / (1 + unpaired[:, None]))

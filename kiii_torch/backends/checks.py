@@ -12,6 +12,12 @@ from kiii_torch.backends.system import Run
 STABLE_RATE_STEP = 2.0
 """Above this product of a rate and the step, fixed-step methods begin to blow up."""
 
+_LARGEST = 1e15  # Far above any real state, and below those whose squares overflow float32
+_DIVERGED = (
+    "diverged. Scale the input down (the model works between -1 and 10), or lower the weights or "
+    "max_step."
+)
+
 
 def _unreadable(run: Run) -> bool:
     """Whether there are no values to look at. NaN then simply propagates."""
@@ -19,12 +25,12 @@ def _unreadable(run: Run) -> bool:
     return state.is_meta or (state.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _first_non_finite(tensor: Tensor) -> list[int] | None:
-    if math.isfinite(tensor.detach().sum()):
+def _first_wild(tensor: Tensor) -> list[int] | None:
+    """The index of the first value that is NaN, or not within `_LARGEST` of zero."""
+    if not tensor.numel() or all(abs(end.item()) <= _LARGEST for end in tensor.detach().aminmax()):
         return None
-    bad = ~tensor.isfinite()
-    index = torch.unravel_index(bad.flatten().byte().argmax(), bad.shape)
-    return [int(i) for i in index] if bad.any() else None
+    first = (tensor.abs() <= _LARGEST).flatten().byte().argmin()
+    return [int(i) for i in torch.unravel_index(first, tensor.shape)]
 
 
 def before(run: Run, fixed_step: bool = True) -> None:
@@ -32,6 +38,7 @@ def before(run: Run, fixed_step: bool = True) -> None:
     _check_shapes(run)
     if _unreadable(run):
         return
+    _check_memory(run)
     _check_values(run, fixed_step)
     inputs, lengths = run.inputs, run.lengths
     if lengths is not None and len(lengths):
@@ -42,19 +49,19 @@ def before(run: Run, fixed_step: bool = True) -> None:
             )
         ended = torch.arange(inputs.shape[1], device=inputs.device) >= lengths[:, None]
         inputs = inputs.masked_fill(ended[:, :, None], 0)
-    if index := _first_non_finite(inputs):
+    if index := _first_wild(inputs):
+        if inputs[tuple(index)].isfinite():
+            raise ValueError(
+                f"With an input of {inputs[tuple(index)]:g} the run would have {_DIVERGED}"
+            )
         raise ValueError(
             "The input is NaN or infinite at sample {}, frame {}, channel {}. Fill in the missing "
             "values or, if they are padding, pass lengths=.".format(*index)
         )
-    if index := _first_non_finite(run.state):
-        raise ValueError(
-            f"The state of sample {index[0]} is NaN or infinite. Start from a new one."
-        )
-    if run.dense is not None and (index := _first_non_finite(run.dense)):
-        raise ValueError(
-            f"lateral{index} is NaN or infinite. If it is trained, clip the gradients."
-        )
+    if index := _first_wild(run.state):
+        raise ValueError(f"The state of sample {index[0]} is NaN or huge. Start from a new one.")
+    if run.dense is not None and (index := _first_wild(run.dense)):
+        raise ValueError(f"lateral{index} is NaN or huge. If it is trained, clip the gradients.")
 
 
 def _check_shapes(run: Run) -> None:
@@ -78,6 +85,19 @@ def _check_shapes(run: Run) -> None:
             )
 
 
+def _check_memory(run: Run) -> None:
+    """Ask for a large trace's memory before any work is done. Untouched, it costs nothing."""
+    size = math.prod(run.trace_shape) * run.state.element_size()
+    try:
+        if size > 2**30:
+            run.state.new_empty(run.trace_shape)
+    except RuntimeError as error:
+        raise MemoryError(
+            f"A trace of shape {run.trace_shape} needs {size / 1e9:,.0f} GB, which is not free. "
+            "Use a larger stride, a smaller batch or shorter chunks."
+        ) from error
+
+
 def _check_values(run: Run, fixed_step: bool) -> None:
     system, values = run.system, run.values.numpy(force=True)
     valid = np.isfinite(values) & (values > system.lower_bounds)
@@ -97,8 +117,5 @@ def _check_values(run: Run, fixed_step: bool) -> None:
 
 def after(run: Run, final: Tensor) -> None:
     """Refuse the result of a run that diverged. A node that overflows never comes back."""
-    if not _unreadable(run) and (index := _first_non_finite(final)):
-        raise ValueError(
-            f"Sample {index[0]} diverged: its state overflowed {final.dtype}. Scale the input "
-            "down (the model works between -1 and 10), or lower the weights or max_step."
-        )
+    if not _unreadable(run) and (index := _first_wild(final)):
+        raise ValueError(f"Sample {index[0]} has {_DIVERGED}")

@@ -82,7 +82,7 @@ def integrate(run: Run, method: str) -> tuple[Tensor, Tensor]:
         times = times[[0, -1]]
 
     slope = vector_field(system, run.values, run.dense)
-    frames = run.inputs.expand(-1, run.frames, -1).unbind(1) if len(state) else ()
+    frames = run.inputs.expand(-1, run.frames, -1).unbind(1) if state.shape[0] else ()
     trace = []
     for index, frame in enumerate(frames):
         live = None if run.lengths is None else (index < run.lengths)[:, None]

@@ -9,6 +9,7 @@ from torch import Tensor
 from kiii_torch.estimators.modelfile import storable
 
 _PENALTIES = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
+_STRIP = 384
 
 
 @storable
@@ -58,6 +59,13 @@ def leave_one_out(gram: Tensor, targets: Tensor) -> Trial:
     return min(map(trial, _PENALTIES), key=lambda trial: float(trial.errors.square().sum()))
 
 
+def _add_products(total: Tensor, rows: Tensor) -> None:
+    """Add ``rows.T @ rows`` to the lower triangle, which is all that a Cholesky factor reads."""
+    for first in range(0, len(total), _STRIP):
+        last = first + _STRIP
+        total[first:last, :last].addmm_(rows[:, first:last].T, rows[:, :last])
+
+
 class Equations:
     """The fit of a kernel on fixed centres, to which further rows can be added block by block.
 
@@ -72,9 +80,10 @@ class Equations:
         """Take in rows that are not centres."""
         if self.exact:
             gram, self.exact = self.left, False
-            self.left, self.right = gram.addmm(gram, gram, beta=self.penalty), gram @ self.right
+            self.left, self.right = gram * self.penalty, gram @ self.right
+            _add_products(self.left, gram)
         block = self.kernel(self.kernel.columns(features), self.centres)
-        self.left.addmm_(block.T, block)
+        _add_products(self.left, block)
         self.right.addmm_(block.T, targets)
 
     def solve(self) -> Tensor:

@@ -40,7 +40,10 @@ class Cepstrum(nn.Module):
         self.keep = None if keep is None else arguments.whole("keep", keep)
 
     def forward(self, traces: Tensor) -> Tensor:
-        x = inputs.traces(traces, self.keep or 1, f"A cepstrum with keep={self.keep}").mT
+        x = inputs.traces(traces, self.keep or 1, f"A cepstrum with keep={self.keep}")
+        return inputs.in_blocks(self._transform, x.mT)
+
+    def _transform(self, x: Tensor) -> Tensor:
         size = x.shape[-1]
         keep = self.keep or size
         if x.numel() == 0:

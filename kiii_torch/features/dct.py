@@ -37,12 +37,17 @@ def dct(x: Tensor, keep: int | None = None) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             return x @ dct_matrix(size, keep, x)
     # Makhoul (1980): the even samples, then the odd ones backwards, need only a real FFT.
-    spectrum = torch.fft.rfft(torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1))
-    real, imaginary = torch.view_as_real(spectrum).unbind(-1)
-    angle = torch.arange(size // 2 + 1, device=x.device, dtype=x.dtype) * (math.pi / (2 * size))
-    low = real * angle.cos() + imaginary * angle.sin()
-    high = (real * angle.sin() - imaginary * angle.cos())[..., 1 : (size + 1) // 2].flip(-1)
-    return torch.cat([low, high], -1)[..., :keep] * _norms(size, keep, x)
+    twice = 2 * torch.arange(size, device=x.device)
+    order = torch.minimum(twice, 2 * size - 1 - twice)
+    spectrum = torch.fft.rfft(x.gather(-1, order.expand_as(x)))
+    angle = torch.arange(size // 2 + 1, device=x.device, dtype=x.dtype) * (-math.pi / (2 * size))
+    turned = torch.view_as_real(spectrum * torch.polar(_norms(size, size // 2 + 1, x), angle))
+    # Coefficient k is the real part of bin k or, past the middle, minus the other of bin size - k.
+    low = twice[:keep] <= size
+    parts = torch.where(low, twice[:keep], 2 * size + 1 - twice[:keep])
+    return turned.flatten(-2).gather(-1, parts.expand(*x.shape[:-1], keep)) * (2 * low - 1).to(
+        x.dtype
+    )
 
 
 class DCT(nn.Module):
@@ -65,6 +70,9 @@ class DCT(nn.Module):
                 f"This DCT needs at least {least} values along each of the last {self.dims} axes, "
                 f"but the shape is {tuple(x.shape)}. Lower keep, or check the order of the axes."
             )
+        return inputs.in_blocks(self._transform, x) if x.ndim > self.dims else self._transform(x)
+
+    def _transform(self, x: Tensor) -> Tensor:
         x = dct(x, self.keep)
         return x if self.dims == 1 else dct(x.mT, self.keep).mT
 

@@ -1,4 +1,6 @@
-"""What the feature layers ask of their input."""
+"""How the feature layers take their input."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -23,3 +25,11 @@ def traces(x: Tensor, frames: int, reason: str) -> Tensor:
             f"{tuple(x.shape)}. Use a longer run, or check the order of the axes."
         )
     return x
+
+
+def in_blocks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """``function(x)``, a few rows of the batch at a time, so that temporaries stay in the cache."""
+    if torch.compiler.is_compiling() or not x.is_cpu:
+        return function(x)
+    rows = max(1, 2**19 * torch.get_num_threads() * x.shape[0] // max(1, x.numel()))
+    return function(x) if rows >= x.shape[0] else torch.cat(list(map(function, x.split(rows))))

@@ -30,8 +30,11 @@ class SegmentSD(nn.Module):
         self.segments = arguments.whole("segments", segments)
 
     def forward(self, traces: Tensor) -> Tensor:
+        x = inputs.traces(traces, 2 * self.segments, f"An SD over {self.segments} segments")
+        return inputs.in_blocks(self._activity, x)
+
+    def _activity(self, x: Tensor) -> Tensor:
         count = self.segments
-        x = inputs.traces(traces, 2 * count, f"An SD over {count} segments")
         length, longer = x.shape[1] // count, x.shape[1] % count
         split = longer * (length + 1)
         parts = [x[:, split:].unflatten(1, (count - longer, length))]

@@ -96,9 +96,12 @@ class Hebbian:
         pairs = net.channels * (net.channels - 1) // 2
         strengthened = updates = epoch = 0
         converged = False
+        # Anything but a table of patterns goes to the network whole, which names the mistake.
+        singly = self.mode == "single" and isinstance(patterns, Tensor) and patterns.ndim == 2
+        batches = patterns.split(1) if singly else [patterns]
         while epoch < epochs and not converged:
             before = net.lateral.clone()
-            for batch in patterns.split(1) if self.mode == "single" else [patterns]:
+            for batch in batches:
                 together = self._active_together(net, batch)
                 if together is not None:
                     self._update(net, together)

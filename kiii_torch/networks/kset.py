@@ -137,10 +137,8 @@ class KSet(Parameters):
         The other arguments are those of `forward`.
         """
         self._check_input(patterns, "(batch, channels)", 2)
-        if not self.dt / 2 < duration < math.inf:
-            raise ValueError(
-                f"duration must be finite and at least dt = {self.dt} ms, not {duration}."
-            )
+        if not self.dt / 2 < duration <= self.dt * 1e12:
+            raise ValueError(f"duration must be 1 to 1e12 frames of {self.dt} ms, not {duration}.")
         return self._run(
             patterns.unsqueeze(1), round(duration / self.dt), state, None, record, stride
         )[0]

@@ -72,15 +72,16 @@ def _quantiles(device: torch.device) -> Tensor:
 def _normal(key: Tensor, start: Tensor, frames: int, width: int) -> Tensor:
     """(batch, frames, width) normal deviates. Each is 16 bits of a hash, looked up in a table."""
     device, words = key.device, (width + 3) // 4
-    counts = start[:, None] + torch.arange(frames, device=device)
-    seeds = _scramble(_scramble(key + _GOLDEN)[:, None] + counts * _GOLDEN).view(-1, 1)
+    counts = torch.arange(frames, device=device) * _GOLDEN
+    seeds = ((_scramble(key + _GOLDEN) + start * _GOLDEN)[:, None] + counts).view(-1, 1)
     offsets = torch.arange(1, words + 1, device=device) * _GOLDEN
     normal = torch.empty(len(seeds), width, dtype=torch.float32, device=device)
-    rows = max(1, (2**16 if device.type == "cpu" else 2**24) // words)  # Stay in the cache.
+    rows = max(1, (2**17 if device.type == "cpu" else 2**24) // words)  # Stay in the cache.
     for first in range(0, len(seeds), rows):
-        bits = _scramble(seeds[first : first + rows] + offsets).view(torch.uint16)[:, :width].int()
-        part = normal[first : first + rows].view(-1)
-        torch.index_select(_quantiles(device), 0, bits.flatten(), out=part)
+        part, out = seeds[first : first + rows], normal[first : first + rows]
+        bits = _scramble(_scramble(part) + offsets).flatten().view(torch.uint16).long()
+        deviates = _quantiles(device).gather(0, bits)
+        out.copy_(deviates.view(len(part), 4 * words)[:, :width])
     return normal.view(len(key), frames, width)
 
 

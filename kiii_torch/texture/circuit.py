@@ -93,23 +93,36 @@ def assemble(parameters: np.ndarray, frequency: float, sweeps: int) -> Circuit:
     return Circuit(gains, thresholds[:DRIVEN], layers)
 
 
+def by_row(matrix: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
+    """``matrix @ x`` for each (nodes, width) row of an image.
+
+    Threads then share out the rows as they do for a sine, and no data moves between their caches.
+    """
+    return torch.bmm(matrix.expand(len(x), -1, -1), x, out=out)
+
+
 def sweep(
     drive: Tensor, layers: list[tuple[Tensor, Tensor]], spare: Tensor | None = None
 ) -> Tensor:
-    """M1 as (3, pixels), from rest. `drive` is (6, pixels): receptor input less threshold.
+    """M1 as (rows, 3, width), from rest. `drive` is (rows, 6, width): input less threshold.
 
-    Given a (2, 20, pixels) `spare`, the sweeps write to its halves in turn and allocate nothing.
-    Without it they change no tensor in place, which suits autograd and the compiler.
+    Given a (2, rows * 20 * width) `spare`, the sweeps write to its halves in turn and allocate
+    nothing. Without it they change no tensor in place, which suits autograd and the compiler.
     """
     if spare is None:
         state = drive.sin()
         for bias, matrix in layers:
-            total = torch.addmm(bias, matrix, state)
-            state = torch.cat([(total[:DRIVEN] + drive[: len(total)]).sin(), total[DRIVEN:].sin()])
+            total = by_row(matrix, state) + bias
+            driven = total[:, :DRIVEN] + drive[:, : len(matrix)]
+            state = torch.cat([driven.sin(), total[:, DRIVEN:].sin()], 1)
         return state
-    state = torch.sin(drive, out=spare[1, :DRIVEN])
+
+    def room(half: int, nodes: int) -> Tensor:
+        return spare[half, : drive.numel() // DRIVEN * nodes].view(len(drive), nodes, -1)
+
+    state = torch.sin(drive, out=room(1, DRIVEN))
     for turn, (bias, matrix) in enumerate(layers):
-        state = torch.addmm(bias, matrix, state, out=spare[turn % 2, : len(matrix)])
-        state[:DRIVEN].add_(drive[: len(state)])
+        state = by_row(matrix, state, room(turn % 2, len(matrix))).add_(bias)
+        state[:, :DRIVEN].add_(drive[:, : len(matrix)])
         state.sin_()
     return state

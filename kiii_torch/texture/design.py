@@ -26,7 +26,7 @@ class Design(NamedTuple):
 def _probe(circuit: Circuit, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """M1 on a small grid. It runs on the CPU, so that every device makes the same choices."""
     drive = torch.from_numpy(rows @ columns).flatten(1)
-    return sweep(drive, circuit.tensors(drive)).numpy()
+    return sweep(drive[None], circuit.tensors(drive))[0].numpy()
 
 
 def compose(circuit: Circuit, field: Field, palette: str, feature_size: float) -> Design:

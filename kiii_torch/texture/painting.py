@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch.texture import palettes
-from kiii_torch.texture.circuit import DRIVEN, GROUPS, NODES, sweep
+from kiii_torch.texture.circuit import GROUPS, NODES, sweep
 
 _LUMA = (0.299, 0.587, 0.114)
 # Rows are padded to a multiple of this. Matrix products round their odd last columns differently,
@@ -52,7 +52,7 @@ def _signal(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
         grey = grey + (opposite - grey) * _fade(height, first, last, grey)[:, None]
         grey = grey + (grey.flip(1) - grey) * _fade(width, 0, width, grey)
     padding = plan.columns.shape[1] - width
-    return (torch.nn.functional.pad(grey, (0, padding)) if padding else grey).flatten() - 0.5
+    return (torch.nn.functional.pad(grey, (0, padding)) if padding else grey)[:, None] - 0.5
 
 
 def _full_precision(device: str) -> AbstractContextManager[Any]:
@@ -68,8 +68,12 @@ def _inputs(
     if plan.grain is not None:
         row = torch.full_like(plan.keys, first)
         normal = torch.ops.kiii_torch.normal(plan.keys, row, last - first, plan.columns.shape[1])
-        uniform = (normal.flatten(1) * 0.5**0.5).erf_()
-    return plan.rows[:, first:last].flatten(0, 1), _signal(plan, seed, first, last), uniform
+        uniform = (normal.transpose(0, 1)[:, None] * 0.5**0.5).erf_()
+    return (
+        plan.rows[:, first:last].transpose(0, 1).contiguous(),
+        _signal(plan, seed, first, last),
+        uniform,
+    )
 
 
 def _pixels(
@@ -79,11 +83,11 @@ def _pixels(
     if torch.compiler.is_compiling():  # The compiler plans its own memory.
         spare = None
     with _full_precision(rows.device.type):
-        drive = (rows @ plan.columns).view(DRIVEN, -1).addcmul_(plan.influence, signal)
+        drive = rows.bmm(plan.columns.expand(len(rows), -1, -1)).addcmul_(plan.influence, signal)
         if plan.grain is not None and uniform is not None:
-            drive.view(2, GROUPS, -1).addcmul_(plan.grain, uniform)
+            drive.unflatten(1, (2, GROUPS)).addcmul_(plan.grain, uniform)
         rgb = palettes.colour(sweep(drive, plan.layers, spare), signal, plan.inks)
-    return rgb.view(3, -1, plan.columns.shape[1])
+    return rgb.transpose(0, 1)
 
 
 def paint(plan: Plan, seed: Tensor) -> Tensor:
@@ -99,7 +103,7 @@ def paint_blocks(plan: Plan, seed: Tensor, out: Tensor, block: int | None) -> No
     # Blocks have one shape, so the last may overlap. A single row would round differently.
     blocks = math.ceil(height / max(2, block // width))
     step = math.ceil(height / blocks)
-    spare = out.new_empty(2, len(NODES), step * width)
+    spare = out.new_empty(2, step * len(NODES) * width)
     for first in (*range(0, height - step, step), height - step):
         pixels = _pixels(plan, *_inputs(plan, seed, first, first + step), spare)
         out[:, first : first + step] = pixels[:, :, : seed.shape[2]]

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiii_torch.texture.circuit import by_row
+
 # Four inks each: a dark and a middle tone for the ground, and two lighter ones for the figure.
 PALETTES = {
     "harbour": "#0f2140 #17809f #f2703f #fbeccf",
@@ -82,14 +84,15 @@ def mix(palette: str, m1: np.ndarray, order: np.ndarray, influence: float, like:
 
 
 def colour(m1: Tensor, signal: Tensor, inks: Inks) -> Tensor:
-    """(3, pixels) of M1 in [-1, 1] as (3, pixels) in [0, 1]. `signal` is the seed less 1/2."""
-    levels, table = torch.addmm(inks.shift, inks.scale, m1), inks.colours
+    """(rows, 3, width) of M1 in [-1, 1] as colours in [0, 1]. `signal` is the seed less 1/2."""
+    levels, table = by_row(inks.scale, m1).add_(inks.shift), inks.colours
     if table is None or inks.tint is None:
         return levels
     levels.addcmul_(inks.tint, signal).clamp_(0, 1)
-    if len(levels) == 1:
-        place = levels[0] * 255
+    if levels.shape[1] == 1:
+        place = levels[:, 0] * 255
         below = place.detach().long().clamp_(max=254)
-        return table[:, below].lerp(table[:, below + 1], place - below).clamp_(0, 1)
-    rgb = torch.addmm(table[:, :1], table[:, 1:4], levels)
-    return rgb.addmm_(table[:, 4:], levels[1:] * levels[0]).clamp_(0, 1)
+        rgb = table[:, below].lerp(table[:, below + 1], place - below)
+        return rgb.clamp_(0, 1).transpose(0, 1)
+    terms = torch.cat([levels, levels[:, 1:] * levels[:, :1]], 1)
+    return by_row(table[:, 1:], terms).add_(table[:, :1]).clamp_(0, 1)
