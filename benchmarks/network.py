@@ -40,24 +40,26 @@ class Case:
             jax.device_put(t.numpy(force=True), place) for t in (self.patterns, self.net.lateral)
         ]
 
-    def torch_ms(self, function, **options):
-        wait = torch.cuda.synchronize if self.device == "cuda" else int
-        return 1e3 * best(lambda: (function(), wait()), **options)
+    def finished(self, function):
+        """A torch call that returns when its work is done."""
+        return lambda: (function(), self.device == "cuda" and torch.cuda.synchronize())
 
-    def jax_ms(self, wrap=lambda present: present, remats=(False,)):
-        """The best of the two memory layouts, each with and without rematerialisation if asked."""
-        times = []
-        for batch_last, remat in product((False, True), remats):
-            jitted = jax.jit(
-                wrap(jax_kiii.build(self.channels, batch_last=batch_last, remat=remat))
-            )
-            times.append(best(lambda f=jitted: jax.block_until_ready(f(*self.arrays)), runs=2))
-        return 1e3 * min(times)
+    def race(self, ours, wrap=lambda present: present, remats=(False,), rounds=5):
+        """Our time, and JAX's best over its two layouts and `remats`, in ms.
 
-    @torch.no_grad()
-    def forward_ms(self, backend, **options):
-        self.net.backend = backend
-        return self.torch_ms(partial(self.net.present, self.patterns), **options)
+        The contenders take turns, so that a slow spell of the machine falls on all of them.
+        """
+        calls = [self.finished(ours)]
+        for last, remat in product((False, True), remats):
+            jitted = jax.jit(wrap(jax_kiii.build(self.channels, batch_last=last, remat=remat)))
+            calls.append(lambda f=jitted: jax.block_until_ready(f(*self.arrays)))
+        times = np.min([[best(call, 0.4, runs=1) for call in calls] for _ in range(rounds)], 0)
+        return 1e3 * times[0], 1e3 * times[1:].min()
+
+    def present(self, backend):
+        """A forward pass on a back end."""
+        net = KIII(self.channels, plastic=True, backend=backend).to(self.device)
+        return partial(net.present, self.patterns)
 
     def check(self):
         """The JAX scan must be the same network."""
@@ -73,9 +75,10 @@ def forward(device, reference):
     for channels, batch in FORWARD[device]:
         case = Case(channels, batch, device)
         case.check()
-        ours = case.forward_ms("numba" if device == "cpu" else "triton")
-        ratios.append(case.jax_ms() / ours)
-        slow = case.forward_ms("torchdiffeq", seconds=0, runs=1) / ours if reference else ""
+        ours, theirs = case.race(case.present("numba" if device == "cpu" else "triton"))
+        ratios.append(theirs / ours)
+        slow = case.finished(case.present("torchdiffeq"))
+        slow = 1e3 * best(slow, 0, runs=1) / ours if reference else ""
         floor = ours / (1e3 * sigmoid_seconds(batch, 300, channels)) if device == "cpu" else ""
         row(f"{channels}, {batch}", ours, ratios[-1], slow, floor)
     row("geometric mean", "", statistics.geometric_mean(ratios), "", "")
@@ -86,12 +89,11 @@ def backward(device):
     for channels, batch in BACKWARD[device]:
         case = Case(channels, batch, device)
         leaves = [case.patterns.requires_grad_(), case.net.lateral]
-        ours = case.torch_ms(
-            lambda c=case, t=leaves: torch.autograd.grad(c.net.present(t[0]).square().mean(), t)
-        )
-        theirs = case.jax_ms(
+        ours, theirs = case.race(
+            lambda c=case, t=leaves: torch.autograd.grad(c.net.present(t[0]).square().mean(), t),
             lambda present: jax.grad(lambda *arrays: (present(*arrays) ** 2).mean(), (0, 1)),
             remats=(True,) if device == "cuda" else (False, True),  # No card holds every stage.
+            rounds=1,
         )
         row(f"{channels}, {batch}", ours, theirs / ours)
 
