@@ -65,6 +65,18 @@ def test_series_of_unequal_length(run):
     np.savez("waves.npz", X=X, y=y, lengths=lengths)
     assert "1 channels" in run("fit waves.npz --folds 2")
     assert rows(run("predict model.kiii waves.npz"))[1:] == [["0"], ["1"]] * 6
+    assert "fitted to series" in run("predict model.kiii table.csv", 1)
+
+
+def test_a_model_from_python_takes_columns_by_position(run):
+    table = blobs(["x", "y"])
+    kiii_torch.KIIIClassifier().fit(table[["a", "b"]].to_numpy(), table.kind).save("m.kiii")
+    table[["a", "b"]].to_csv("features.csv")
+    table.to_csv("more.csv", index=False)
+    np.savez("series.npz", X=np.ones((2, 5, 2)))
+    assert rows(run("predict m.kiii features.csv"))[1:] == [["x"], ["y"]] * 30
+    assert "needs 2 features" in run("predict m.kiii more.csv", 1)
+    assert "holds series" in run("predict m.kiii series.npz", 1)
 
 
 def test_folders_of_images(run, tmp_path):

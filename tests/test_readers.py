@@ -83,7 +83,7 @@ def test_what_is_wrong_or_ambiguous_is_named(write, text, message):
     ],
 )
 def test_new_columns_are_matched_by_name_or_else_by_position(write, text):
-    layout = read_labelled(write(CLEAN), Format(), "Kind", "").layout
+    layout = read_labelled(write(CLEAN), Format(), "Kind", "").layout | {"features": 2}
     assert read_like(write(text), Format(), layout).X.tolist() == X
     with pytest.raises(ValueError, match="lacks columns that the model needs: 'height'"):
         read_like(write("width,depth\n1,2\n"), Format(), layout)

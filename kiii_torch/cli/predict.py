@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from kiii_torch.estimators import load
+from kiii_torch.estimators import KIIISeriesClassifier, load
 from kiii_torch.readers.samples import layout_of, read_like
 from kiii_torch.readers.tables import Format, is_number
 
@@ -43,7 +43,12 @@ def predict(
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{model} holds a regressor, which has no probabilities.")
     layout = layout_of(estimator)
+    wants_series = isinstance(estimator, KIIISeriesClassifier)
+    if wants_series and data.suffix.lower() != ".npz":
+        raise ValueError(f"{model} was fitted to series. Give it an .npz of them, not {data}.")
     samples = read_like(data, Format(delimiter, decimal, header, encoding), layout)
+    if isinstance(samples.X, list) and not wants_series:
+        raise ValueError(f"{data} holds series, but {model} was fitted to (samples, features).")
 
     # Nothing is printed until all is predicted, so an error leaves no half of a table.
     starts = tqdm(range(0, max(1, len(samples.X)), _BLOCK), "Blocks", disable=None, leave=False)

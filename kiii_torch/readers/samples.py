@@ -117,24 +117,25 @@ def read_like(path: Path, form: Format, layout: dict[str, Any]) -> Samples:
 
 def _by_position(table: Table, layout: dict[str, Any]) -> list[int]:
     """The features of a table laid out as in training, or without its target, or with only them."""
-    if "positions" not in layout:
+    if "positions" not in layout and len(table.columns()) == layout["features"]:
         return table.columns()
-    positions, width, target = layout["positions"], layout["width"], layout.get("target")
+    positions = layout.get("positions", range(layout["features"]))
+    width, target = layout.get("width"), layout.get("target")
     if table.width == width:
         return positions
     if table.width == len(positions):
         return list(range(table.width))
-    if table.width == width - 1 and target is not None:
+    if target is not None and table.width + 1 == width:
         return [position - (position > target) for position in positions]
     raise ValueError(
         f"{table.path} has {table.width} columns that cannot be matched by name, and the model "
-        f"needs {len(positions)} features. Check its --delimiter, or lay it out as for training."
+        f"needs {len(positions)} features. Check its --delimiter, or give only the features."
     )
 
 
 def layout_of(model: Any) -> dict[str, Any]:
     """The layout that a loaded model needs. It hands the check of the names over to `read_like`."""
-    layout = dict(model.metadata_.get("layout", {}))
+    layout = model.metadata_.get("layout", {}) | {"features": model.n_features_in_}
     if (names := vars(model).pop("feature_names_in_", None)) is not None:
         layout["names"] = list(names)
     if len(shape := getattr(model, "image_shape", None) or ()) == 2:
