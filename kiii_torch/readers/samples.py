@@ -106,8 +106,7 @@ def read_like(path: Path, form: Format, layout: dict[str, Any]) -> Samples:
     table = Table(path, form)
     if not (names and table.named):
         return Samples(table.numbers(_by_position(table, layout)), None, layout)
-    found = {name: table.find(name) for name in names}
-    if missing := [repr(name) for name, column in found.items() if column is None]:
+    if missing := [repr(name) for name in names if table.find(name) is None]:
         raise ValueError(
             f"{path} lacks columns that the model needs: {', '.join(missing[:20])}. "
             f"It has {', '.join(map(repr, table.names[:20]))}."

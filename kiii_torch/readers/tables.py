@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -73,6 +74,9 @@ class Table:
         self.named = self._has_header(head) if form.header is None else form.header
         self.names = head[0] if self.named else [str(i + 1) for i in range(len(head[0]))]
         self._start += self.named
+        self._by_folded_name = defaultdict(list)
+        for index, name in enumerate(self.names):
+            self._by_folded_name[name.casefold()].append(index)
         used = self._db.execute("SELECT bool_or(trim(COLUMNS(*)) != '') FROM cells").fetchall()[0]
         self._blank = {i for i, any_text in enumerate(used) if not any_text}
         self.width = max(set(range(len(used))) - self._blank) + 1
@@ -122,8 +126,8 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column of that name or, failing that, of that name in another letter case."""
-        for fold in (str, str.casefold):
-            matches = [i for i, own in enumerate(self.names) if fold(own) == fold(name.strip())]
+        alike = self._by_folded_name.get(name.strip().casefold(), [])
+        for matches in ([i for i in alike if self.names[i] == name.strip()], alike):
             if len(matches) > 1:
                 raise ValueError(
                     f"{self.path} has {len(matches)} columns called {name!r}. Rename them."
