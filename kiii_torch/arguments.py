@@ -37,6 +37,13 @@ def positive(name: str, value: object) -> float:
     return number
 
 
+def real_tensor(x: object) -> None:
+    """Raise an error unless an input is a tensor of real numbers."""
+    if not isinstance(x, torch.Tensor) or x.is_complex():
+        kind = x.dtype if isinstance(x, torch.Tensor) else type(x).__name__
+        raise TypeError(f"The input must be a real tensor, not {kind}. Use torch.as_tensor().")
+
+
 def device(name: str | torch.device | None) -> torch.device:
     """The device of that name, the CPU for None, or an error if this machine has no such device."""
     try:

@@ -122,9 +122,7 @@ def fixed_points(
         seed: Of the starts.
     """
     inputs = trials.held(net, receptor_input)
-    nodes = arguments.whole(
-        "For fixed points, the node count", trials.node_count(net), 1, _MAX_NODES
-    )
+    nodes = arguments.whole("For fixed points, the node count", net.system.nodes, 1, _MAX_NODES)
     starts = arguments.whole("starts", starts, 1, _MAX_STARTS)
     if not len(inputs):
         raise ValueError("The input has no rows. Give at least one.")

@@ -69,7 +69,7 @@ def _grid(
         raise ValueError("This network is a sweep already. Give one with a single set of values.")
     ticks = {name: checked(net, name, values).flatten() for name, values in axes.items()}
     points = math.prod(map(len, ticks.values()))
-    arguments.whole("The number of points", points, 1, _MAX_STATES // trials.node_count(net))
+    arguments.whole("The number of points", points, 1, _MAX_STATES // net.system.nodes)
     grids = torch.meshgrid(*ticks.values(), indexing="ij")
     rows = {name: grid.flatten() for name, grid in zip(ticks, grids)}
     level = rows.pop(INPUT, base.new_zeros(points))

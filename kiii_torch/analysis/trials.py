@@ -36,11 +36,6 @@ def template(net: KSet) -> Tensor:
     return net.value(net.wiring.parameters[0]).detach()
 
 
-def node_count(net: KSet) -> int:
-    """The width of a network's state."""
-    return sum(map(len, net.system.columns.values()))
-
-
 def held(net: KSet, receptor_input: Tensor) -> Tensor:
     """A checked (batch, channels) input, in the dtype of its run. One row serves a whole sweep."""
     like, inputs = template(net), floating(receptor_input).detach()
@@ -70,7 +65,7 @@ def random_start(net: KSet, inputs: Tensor, seed: int) -> State:
 
     From exactly zero, channels with equal inputs would stay equal for ever.
     """
-    x = _START_SD * normal(inputs, seed, 0, len(inputs), node_count(net))
+    x = _START_SD * normal(inputs, seed, 0, len(inputs), net.system.nodes)
     key = torch.arange(len(inputs), device=x.device)
     if net.noise is not None:
         noise = replace(net.noise, seed=(int(net.noise.seed or 0) + int(seed)) % 2**64)

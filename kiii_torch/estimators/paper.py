@@ -148,11 +148,6 @@ class PaperClassifier(ClassifierMixin, Saveable):
         return softmax(self._scores(X), 1)
 
     @property
-    def laterals_(self) -> np.ndarray:
-        """(classes, channels, channels): each class's learned weights."""
-        return np.stack([odour.lateral for odour in self.odours_])
-
-    @property
     def reports_(self) -> list[Report]:
         """What each class's latest learning did."""
         return [odour.report for odour in self.odours_]

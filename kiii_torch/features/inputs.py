@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kiii_torch import arguments
+
 
 def floating(x: Tensor) -> Tensor:
     """`x` in float32 or, if it is so already, float64. FFTs refuse half precision."""
-    if not isinstance(x, Tensor) or x.is_complex():
-        kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
-        raise TypeError(f"The input must be a real tensor, not {kind}. Use torch.as_tensor().")
+    arguments.real_tensor(x)
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from kiii_torch import arguments
 from kiii_torch.features import inputs
 from kiii_torch.features.statistics import mean_and_sd
-from kiii_torch.networks import KIII, KSet, State
+from kiii_torch.networks import KIII, KSet
 
 
-def rows_at_once(values_per_row: int, device: torch.device) -> int:
+def _rows_at_once(values_per_row: int, device: torch.device) -> int:
     """How many samples to run together: enough to fill the machine, few enough for its cache."""
     if device.type != "cpu":
         return max(1, 2**27 // values_per_row)
@@ -28,7 +28,7 @@ def summarise(
     if torch.compiler.is_compiling() or not isinstance(patterns, Tensor) or patterns.ndim != 2:
         return summary(net.present(patterns, duration))
     frames = max(1, round(arguments.positive("duration", duration) / net.dt))
-    rows = rows_at_once(frames * net.channels, patterns.device)
+    rows = _rows_at_once(frames * net.channels, patterns.device)
     if len(patterns) <= rows or net.rows > 1:
         return summary(net.present(patterns, duration))
 
@@ -36,7 +36,7 @@ def summarise(
     for index, part in enumerate(patterns.split(rows)):
         rest = net.initial_state(len(part))
         keys = first_key + index * rows + torch.arange(len(part), device=part.device)
-        state = State(rest.x, rest.v, keys, rest.frame)
+        state = rest._replace(key=keys)
         try:
             parts.append(summary(net.present(part, duration, state=state)))
         except ValueError as error:

@@ -192,9 +192,7 @@ class KSet(Parameters):
         return names
 
     def _check_input(self, x: Tensor, layout: str, ndim: int) -> None:
-        if not isinstance(x, Tensor) or x.is_complex():
-            kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise TypeError(f"The input must be a real tensor, not {kind}. Use torch.as_tensor().")
+        arguments.real_tensor(x)
         if x.ndim == ndim and x.shape[-1] == self.channels:
             return
         remedy = f"Give it {self.channels} channels, or build a network with as many as it has."

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal
+
+from kiii_torch import arguments
 
 RECEPTOR = "R"
 """The source that stands for the input, one value a channel."""
@@ -143,9 +144,4 @@ class Wiring:
         for name, value in values.items():
             if name not in known:
                 raise ValueError(f"There is no parameter {name!r}. Choose from {', '.join(known)}.")
-            if isinstance(value, bool) or not isinstance(value, Real):
-                raise TypeError(f"Parameter {name} must be a number, not {value!r}.")
-            if not math.isfinite(value):
-                raise ValueError(f"Parameter {name} must be finite, not {value}.")
-            if name in positive and value <= 0:
-                raise ValueError(f"Parameter {name} must be positive, not {value}.")
+            (arguments.positive if name in positive else arguments.real)(f"Parameter {name}", value)

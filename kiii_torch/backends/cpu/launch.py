@@ -1,5 +1,6 @@
 """Share a run out among threads, and hand its tensors to the kernels."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 from kiii_torch.backends.cpu.compiler import compile_kernel, vector_bytes
 from kiii_torch.backends.cpu.layout import PANEL, Job, Layout, V
 from kiii_torch.backends.cpu.threads import run_all
-from kiii_torch.backends.system import CHECKPOINT_STEPS, Gradients, Run, System
+from kiii_torch.backends.system import Gradients, Run, System
 from kiii_torch.wiring import NOISE, RECEPTOR
 
 # Work is counted in steps of one vector of nodes, each of some tens of nanoseconds.
@@ -31,9 +32,7 @@ def _address(tensor: Tensor | None) -> int:
 
 def _allocate(shape: tuple[int, ...], dtype: torch.dtype, zero: bool = False) -> Tensor:
     """A new tensor, aligned for vectors. Large ones come from NumPy, which asks for huge pages."""
-    size = dtype.itemsize
-    for length in shape:
-        size *= length
+    size = math.prod(shape) * dtype.itemsize
     if size < 2**22:
         return (torch.zeros if zero else torch.empty)(shape, dtype=dtype, device="cpu")
     raw = np.zeros(size + 64, np.uint8)
@@ -71,7 +70,7 @@ def _program(system: System, record: str, itemsize: int, back: bool, values: boo
 
         groups = _ceil_div(n, lanes) if across else n
         padded = PANEL * _ceil_div(groups, PANEL)
-        sizes = layout.regions(groups, padded, CHECKPOINT_STEPS + 1)
+        sizes = layout.regions(groups, padded)
         work = float(groups * len(layout.nodes[False]) + len(layout.nodes[True]) + 4)
         if sizes["bank"] * vector_bytes() > _CACHE_BYTES:
             work *= 1.5

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kiii_torch.backends.system import Term
+from kiii_torch.backends.system import CHECKPOINT_STEPS, Term
 from kiii_torch.wiring import NOISE, RECEPTOR, Link, Node, Wiring
 
 # The vectors of a node in a block: its state, a pair that the first half of a step leaves for the
@@ -41,7 +41,7 @@ class Job(NamedTuple):
     lengths: Any
     values: Any
     values_stride: Any
-    matrix: Any  # The dense matrix, padded; transposed if the lanes run across channels
+    matrix: Any  # The dense matrix, a row a source, padded to whole panels
     inputs: Any
     input_frames: Any
     input_width: Any
@@ -116,14 +116,15 @@ class Layout:
         """The vectors in a block of one step's tape."""
         return 4 * len(self.tape_rows[central])
 
-    def regions(self, groups: Any, padded: Any, tape_steps: int) -> dict[str, Any]:
+    def regions(self, groups: Any, padded: Any) -> dict[str, Any]:
         """The parts of a thread's scratch memory, in order, with their sizes in vectors."""
         bank = self.block(True) + groups * self.block(False)
         sizes = {"bank": bank, "sums": groups * 2 * len(self.rows[False]), "product": padded * 4}
         if self.backward:
             sizes["adjoint"] = bank
             sizes["outer"] = (padded + PANEL * self.lanes) * 2
-            sizes["tape"] = (self.tape_block(True) + groups * self.tape_block(False)) * tape_steps
+            step = self.tape_block(True) + groups * self.tape_block(False)
+            sizes["tape"] = step * (CHECKPOINT_STEPS + 1)  # Each step also tapes the next's start.
         return sizes
 
     def slots(self, name: str, channels: int, across: bool) -> np.ndarray:

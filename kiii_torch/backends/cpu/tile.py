@@ -20,7 +20,7 @@ from kiii_torch.backends.cpu.simd import (
     when,
     where,
 )
-from kiii_torch.backends.system import CHECKPOINT_STEPS, Scale, Term
+from kiii_torch.backends.system import Scale, Term
 
 
 def running(job: Job) -> Value:
@@ -49,7 +49,7 @@ class Tile:
         self.lane_channel = where(self.across, lanes, 0)
         self.centre = Site(True, constant(0))
 
-        sizes = layout.regions(job.groups, job.padded, CHECKPOINT_STEPS + 1)
+        sizes = layout.regions(job.groups, job.padded)
         starts = accumulate(sizes.values(), initial=0)
         self.memory = {
             name: Array(job.scratch, self.vector) + at for name, at in zip(sizes, starts)
