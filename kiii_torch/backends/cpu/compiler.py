@@ -1,23 +1,38 @@
-"""Have Numba compile a kernel for a layout, and keep it in Numba's cache on disk."""
+"""Turn a layout into LLVM instructions, and have Numba's code generator compile them.
 
+A kernel is named by a hash of its instructions, the processor and the compiler's version. So the
+cache cannot return the kernel of another wiring or release, whatever became of the source files.
+"""
+
+import ctypes
+import gc
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+import pickle
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba import types
-from numba.core import cgutils
+from llvmlite import binding, ir
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
+from kiii_torch.backends.cpu import disk_cache
 from kiii_torch.backends.cpu.backward import differentiate
 from kiii_torch.backends.cpu.forward import integrate
 from kiii_torch.backends.cpu.layout import Job, Layout
-from kiii_torch.backends.cpu.simd import Value, emitting
+from kiii_torch.backends.cpu.simd import INT, Array, Value, emitting
 from kiii_torch.backends.cpu.tile import Tile
+
+# A kernel takes the address of a packed job, and the step. ctypes releases the GIL around it.
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), ir.DoubleType()])
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
+_pack = struct.Struct(f"{len(Job._fields)}q").pack
+
+_libraries: dict[str, Any] = {}  # The machine code of each kernel that this process has loaded
 
 
 @cache
@@ -27,49 +42,55 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in features else 32
 
 
-class _LayoutType(types.Opaque):
-    """A layout as a Numba type, so that Numba specialises and caches by it."""
-
-    def __init__(self, layout: Layout) -> None:
-        # Numba's cache watches only this file. The digest makes it watch the rest of the kernel.
-        here = Path(__file__).parent
-        sources = b"".join(
-            map(Path.read_bytes, [*sorted(here.glob("*.py")), here.parent / "system.py"])
-        )
-        digest = hashlib.sha256(repr(layout).encode() + sources).hexdigest()[:24]
-        super().__init__(f"layout_{digest}")
-
-
-_layouts: dict[_LayoutType, Layout] = {}
-register_model(_LayoutType)(models.OpaqueModel)
-unbox(_LayoutType)(lambda kind, obj, c: NativeValue(c.context.get_dummy_value()))
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Emitting makes so many objects that collections, which find nothing, take half its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
-@intrinsic
-def _emit(typing: Any, kind: Any, job: Any, step: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        layout = _layouts[kind]
-        with emitting(builder):
-            fields = Job(*map(Value, cgutils.unpack_tuple(builder, arguments[1])))
-            for tile in Tile.each(layout, fields, Value(arguments[2])):
-                (differentiate if layout.backward else integrate)(tile)
-        return context.get_dummy_value()
-
-    return types.none(kind, job, step), generate
-
-
-@numba.njit(nogil=True, no_cfunc_wrapper=True)
-def _kernel(layout: None, job: Job, step: float) -> None:
-    _emit(layout, job, step)
+@_garbage_collection_paused()
+def _instructions(layout: Layout) -> str:
+    """The LLVM module of a layout, as text. Its one function is called "kernel"."""
+    module = cpu_target.target_context.create_module("kiii_torch")
+    function = ir.Function(module, _SIGNATURE, "kernel")
+    builder = ir.IRBuilder(function.append_basic_block())
+    address, step = map(Value, function.args)
+    with emitting(builder):
+        fields = Array(address, INT)
+        job = Job(*(fields[i] for i in range(len(Job._fields))))
+        for tile in Tile.each(layout, job, step):
+            (differentiate if layout.backward else integrate)(tile)
+    builder.ret_void()
+    return str(module)
 
 
-with suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
-    _kernel.enable_caching()
+def _load_or_compile(codegen: Any, name: str, instructions: str) -> Any:
+    if stored := disk_cache.read(name):
+        return codegen.unserialize_library(pickle.loads(stored))
+    module = binding.parse_assembly(instructions)
+    module.get_function("kernel").name = name
+    library = codegen.create_library(name)
+    library.enable_object_caching()
+    library.add_llvm_module(module)
+    library.finalize()
+    disk_cache.write(name, pickle.dumps(library.serialize_using_object_code()))
+    return library
 
 
+@cache
 def compile_kernel(layout: Layout) -> Callable[[Job, float], None]:
     """The kernel for a layout. It takes a job and the step in ms, and releases the GIL."""
-    kind = _LayoutType(layout)
-    _layouts[kind] = layout
-    entry = _kernel.compile((kind, numba.typeof((0,) * len(Job._fields)), types.float64))
-    return lambda job, step: entry(None, job, step)
+    with global_compiler_lock:
+        codegen, instructions = cpu_target.target_context.codegen(), _instructions(layout)
+        compiler = codegen.magic_tuple(), numba.__version__, llvmlite.__version__, numba.config.OPT
+        name = "kiii_" + hashlib.sha256(f"{compiler}{instructions}".encode()).hexdigest()[:32]
+        if name not in _libraries:
+            _libraries[name] = _load_or_compile(codegen, name, instructions)
+        entry = _Entry(_libraries[name].get_pointer_to_function(name))
+    return lambda job, step: entry(_pack(*job), step)
