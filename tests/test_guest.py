@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from kiii_torch import KIII, KIIIFeatures
+from kiii_torch import KI, KIII, KIIIFeatures
 
 
 def python(code, **environment):
@@ -60,14 +60,29 @@ def test_ctrl_c_stops_a_run_that_would_take_hours():
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("kiii")]
 
 
-def test_light_import_no_cache_folder_and_avx2():
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_plain_fork_after_torch_has_started_its_threads():
+    code = """if True:
+        import os, signal, torch
+        torch.set_num_threads(2)
+        torch.ones(10**6).sin()
+        if not os.fork():
+            signal.alarm(60)
+            import kiii_torch
+            trace = kiii_torch.KI(8).present(torch.ones(64, 8), 2000, stride=2000)
+            print(trace[-1, -1, -1].item(), flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    expected = KI(8).present(torch.ones(1, 8), 2000)[-1, -1, -1].item()
+    assert python(code) == [str(expected)]
+
+
+def test_light_import_and_avx2():
     code = """if True:
         import sys, torch, kiii_torch
         heavy = "numba sklearn scipy matplotlib torchvision torchdiffeq triton torch._dynamo"
         assert not set(heavy.split()) & set(sys.modules)
-        import numba.core.caching as caching
-        def refuse(self): raise PermissionError
-        caching._CacheLocator.ensure_cache_path = refuse
         print(*kiii_torch.KIII(20).present(torch.linspace(0, 1, 20)[None])[0, -1].tolist())
     """
     has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

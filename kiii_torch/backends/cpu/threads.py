@@ -1,10 +1,12 @@
 """Run kernels side by side. Numba's own pool would break forks and reset torch's thread count."""
 
 import ctypes
-import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -12,15 +14,28 @@ Task = Callable[[], None]
 
 _Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-_HOME = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+
+
+@cache
+def _maybe_forked(pid: int) -> bool:
+    """Whether this process may be a fork, in which GNU OpenMP waits for its parent's threads.
+
+    The fork can come before this package is imported, so only the operating system knows. The
+    process id is there to give each child an answer of its own.
+    """
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        return sys.platform == "linux"  # Elsewhere torch has an OpenMP that survives a fork.
+    return not flags or bool(flags & _FORKED_WITHOUT_EXEC)  # Some sandboxes report no flags.
 
 
 def run_all(tasks: Sequence[Task], cancel: Callable[[], None], long: bool) -> None:
     """Run the tasks at once. If they are `long`, Ctrl-C cancels them; if not, it waits for them."""
-    maybe_forked = os.getpid() != _HOME or multiprocessing.parent_process() is not None
     if len(tasks) == 1 and not long:
         tasks[0]()
-    elif long or maybe_forked or _openmp is None:  # OpenMP hangs in a forked child.
+    elif long or _openmp is None or _maybe_forked(os.getpid()):
         _on_new_threads(tasks, cancel)
     else:
         _on_torch_threads(tasks, _openmp)
