@@ -89,7 +89,7 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     Blocks may nest, and overlap between threads. While one is open, other threads lose TF32 too.
     A backward pass and a compiled graph run after the block has ended, so they need `matmul`.
     """
-    return _no_autocast(device) if torch.compiler.is_compiling() else _no_rounding(device)
+    return _no_autocast(device) if torch.compiler.is_dynamo_compiling() else _no_rounding(device)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

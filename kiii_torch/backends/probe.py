@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kiii_torch.backends import ops, reference
 from kiii_torch.backends.system import TRITON_CHANNELS, Run, System
+from kiii_torch.precision import full_precision
 
 _verdicts: dict[tuple[object, ...], bool] = {}
 _warned = False
@@ -28,7 +29,11 @@ def triton_works(
             return True  # Neither a comparison nor torchdiffeq can be captured.
         # A new thread is free of the caller's modes: no_grad, autocast, vmap, fake tensors.
         with ThreadPoolExecutor(1) as thread:
-            error = thread.submit(_compare, *key).exception()
+            error = thread.submit(_compare_in_this_thread, *key).exception()
+        if error is not None and _is_out_of_memory(error):
+            if torch.compiler.is_compiling():
+                raise error  # A compiled graph would keep the slower back end for good.
+            return False  # The next call tries again.
         _verdicts[key] = error is None
         if error is not None and not _warned:
             _warned = True
@@ -39,6 +44,22 @@ def triton_works(
                 stacklevel=2,
             )
     return _verdicts[key]
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """The driver, cuBLAS and Triton report it as a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("out of memory", "ALLOC_FAILED")
+    )
+
+
+def _compare_in_this_thread(
+    encoded: str, record: str, dtype: torch.dtype, device: torch.device, wanted: tuple[bool, ...]
+) -> None:
+    # A device has one autograd thread. Under reentrant checkpointing that thread is our caller,
+    # and waits for us, so the backward pass must not be handed to it.
+    with torch.autograd.set_multithreading_enabled(False), full_precision(device):
+        _compare(encoded, record, dtype, device, wanted)
 
 
 def _compare(
