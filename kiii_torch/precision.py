@@ -62,7 +62,11 @@ def _set_highest() -> Callable[[], None]:
 
 
 def _no_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+    if device.type != "meta" and (
+        torch.compiler.is_compiling() or torch.is_autocast_enabled(device.type)
+    ):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
 
 
 @contextmanager

@@ -38,3 +38,13 @@ def emulated_tf32():
     """Turn TF32 on, and keep 11 bits of the factors of each product that runs while it is on."""
     with matmul_precision("high"), _Emulation():
         yield
+
+
+def tf32_backend(graph, _):
+    """A back end for torch.compile, whose graphs run with emulated TF32 if that is on."""
+
+    def run(*inputs):
+        with _Emulation():
+            return graph(*inputs)
+
+    return run

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rounding import emulated_tf32
 from scipy import fft, signal
 
 from kiii_torch import DCT, KIII, CepstralPeaks, Cepstrum, KIIIFeatures, Noise, SegmentSD
@@ -75,6 +76,16 @@ class TestEveryLayer:
         with torch.autocast("cpu", torch.bfloat16):
             features = layer(x)
         torch.testing.assert_close(features, layer(x.float()), rtol=0, atol=0)
+
+    def test_float32_under_tf32_with_its_gradient(self, layer):
+        def with_gradient(x):
+            features = layer(x)
+            return features, *torch.autograd.grad(features.sum(), x)
+
+        x = torch.randn(2, 100, 3, requires_grad=True)
+        expected = with_gradient(x)
+        with emulated_tf32():
+            torch.testing.assert_close(with_gradient(x), expected, rtol=1e-5, atol=2e-5)
 
 
 @pytest.mark.parametrize("layer", LAYERS[:3], ids=repr)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from rounding import emulated_tf32, matmul_precision, tf32_is_on
+from rounding import emulated_tf32, matmul_precision, tf32_backend, tf32_is_on
 
 from kiii_torch.precision import full_precision, matmul
 
@@ -61,14 +61,7 @@ def test_gradients_of_a_product_have_full_precision():
 
 
 def test_a_compiled_product_has_full_precision():
-    def backend(graph, _):
-        def run(*inputs):
-            with emulated_tf32():
-                return graph(*inputs)
-
-        return run
-
     a = torch.randn(64, 64)
     with matmul_precision("high"), torch.autocast("cpu"):
-        found = torch.compile(matmul, backend=backend, fullgraph=True)(a, a)
+        found = torch.compile(matmul, backend=tf32_backend, fullgraph=True)(a, a)
     assert error(found, a @ a) < 1e-6

@@ -7,8 +7,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rounding import emulated_tf32, matmul_precision, tf32_backend
 
-from kiii_torch import TextureGenerator
+from kiii_torch import TextureDataset, TextureGenerator
 from kiii_torch.texture import PALETTES, chaos, circuit, layouts
 
 numbers = st.integers(0, 40)
@@ -190,6 +191,28 @@ def test_half_precision_and_autocast_compute_in_float32():
     assert torch.equal(generator(plain(16).half()), expected)
     with torch.autocast("cpu"):
         assert torch.equal(generator(plain(16)), expected)
+
+
+def test_tf32_changes_no_pixel():
+    generator, image = TextureGenerator(grain=0.1), torch.rand(1, 24, 16)
+    expected = generator(image, 3), TextureDataset(size=16)[5][0]
+    with emulated_tf32():
+        found = generator(image, 3), TextureDataset(size=16)[5][0]
+    assert all(map(torch.equal, found, expected))
+
+
+def test_tf32_reaches_neither_gradients_nor_compiled_code():
+    def paint(generator, image):
+        pictures = generator(image)
+        return pictures, *torch.autograd.grad(pictures.sum(), image)
+
+    generator, image = TextureGenerator(palette="m1"), torch.rand(1, 24, 16, requires_grad=True)
+    expected = paint(generator, image)
+    with emulated_tf32():
+        torch.testing.assert_close(paint(generator, image), expected, atol=1e-3, rtol=0)
+    with matmul_precision("high"):
+        compiled = torch.compile(generator, backend=tf32_backend)(image.detach())
+    torch.testing.assert_close(compiled, expected[0], atol=1e-3, rtol=0)
 
 
 def test_work_stays_on_the_device():

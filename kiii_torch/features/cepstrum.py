@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from kiii_torch import arguments
 from kiii_torch.features import inputs
 from kiii_torch.features.dct import FEW_COEFFICIENTS, cosines, dct, dct_matrix
+from kiii_torch.precision import matmul
 
 _SILENCE = 1e-20  # The amplitude that stands in for that of a channel of zeros
 
@@ -55,8 +56,7 @@ class Cepstrum(nn.Module):
             is_dct = self.transform == "dct"
             matrix = dct_matrix(size, keep, x) if is_dct else cosines(bins, keep, size, x) / size
             folded = x.new_zeros((size // 2 + 1, keep)).index_add(0, mirrored, matrix)
-            with torch.autocast(x.device.type, enabled=False):
-                return log_power @ folded
+            return matmul(log_power, folded)
         if self.transform == "dct":
             return dct(log_power[..., mirrored], keep)
         return torch.fft.irfft(log_power, size)[..., :keep]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from kiii_torch import arguments
 from kiii_torch.features import inputs
+from kiii_torch.precision import matmul
 
 FEW_COEFFICIENTS = 64
 """Up to this many coefficients, a matrix product is faster than an FFT."""
@@ -34,8 +35,7 @@ def dct(x: Tensor, keep: int | None = None) -> Tensor:
     size = x.shape[-1]
     keep = size if keep is None else keep
     if keep <= FEW_COEFFICIENTS or x.numel() == 0:
-        with torch.autocast(x.device.type, enabled=False):
-            return x @ dct_matrix(size, keep, x)
+        return matmul(x, dct_matrix(size, keep, x))
     # Makhoul (1980): the even samples, then the odd ones backwards, need only a real FFT.
     twice = 2 * torch.arange(size, device=x.device)
     order = torch.minimum(twice, 2 * size - 1 - twice)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiii_torch.precision import matmul
+
 GROUPS = 3
 _GROUP = ("M1", "P", "M2", "G1", "G2")
 _CENTRAL = ("E1", "E2", "I1", "I2", "C")
@@ -97,8 +99,10 @@ def by_row(matrix: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
     """``matrix @ x`` for each (nodes, width) row of an image.
 
     Threads then share out the rows as they do for a sine, and no data moves between their caches.
+    With `out`, the caller must be inside `full_precision`.
     """
-    return torch.bmm(matrix.expand(len(x), -1, -1), x, out=out)
+    matrices = matrix.expand(len(x), -1, -1)
+    return matmul(matrices, x) if out is None else torch.bmm(matrices, x, out=out)
 
 
 def sweep(

@@ -1,12 +1,12 @@
 """The work at each pixel: drive, sweeps and colour, in blocks that stay in the cache."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kiii_torch.precision import full_precision, matmul
 from kiii_torch.texture import palettes
 from kiii_torch.texture.circuit import GROUPS, NODES, sweep
 
@@ -55,11 +55,6 @@ def _signal(plan: Plan, seed: Tensor, first: int, last: int) -> Tensor:
     return (torch.nn.functional.pad(grey, (0, padding)) if padding else grey)[:, None] - 0.5
 
 
-def _full_precision(device: str) -> AbstractContextManager[Any]:
-    """No autocast: half precision cannot hold the phases."""
-    return nullcontext() if device == "meta" else torch.autocast(device, enabled=False)
-
-
 def _inputs(
     plan: Plan, seed: Tensor, first: int, last: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -82,8 +77,9 @@ def _pixels(
     """(3, rows, padded width) of the picture. With no row number, it compiles to one shape."""
     if torch.compiler.is_compiling():  # The compiler plans its own memory.
         spare = None
-    with _full_precision(rows.device.type):
-        drive = rows.bmm(plan.columns.expand(len(rows), -1, -1)).addcmul_(plan.influence, signal)
+    with full_precision(rows.device):  # Fewer digits cannot hold the phases.
+        drive = matmul(rows, plan.columns.expand(len(rows), -1, -1))
+        drive.addcmul_(plan.influence, signal)
         if plan.grain is not None and uniform is not None:
             drive.unflatten(1, (2, GROUPS)).addcmul_(plan.grain, uniform)
         rgb = palettes.colour(sweep(drive, plan.layers, spare), signal, plan.inks)
