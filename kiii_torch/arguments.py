@@ -47,7 +47,7 @@ def real_tensor(x: object) -> None:
 def device(name: str | torch.device | None) -> torch.device:
     """The device of that name, the CPU for None, or an error if this machine has no such device."""
     try:
-        return torch.empty(0, device=name or "cpu").device
+        return torch.empty(0, dtype=torch.float32, device=name or "cpu").device
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise ValueError(f"Cannot use device {str(name)!r}; try 'cpu'. {reason}") from error

@@ -46,7 +46,7 @@ class RandomTextureBlend(v2.Transform):
         self.generator = TextureGenerator(**options)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        chance, share = torch.rand(2).tolist()
+        chance, share = torch.rand(2, dtype=torch.float32).tolist()
         least, most = self.strength
         return {
             "strength": least + share * (most - least) if chance < self.p else 0,
