@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from kiii_torch import KII, KIII, KIIIParams, Noise, analysis
+from kiii_torch.analysis.search import minimise
 
 
 @given(st.integers(4, 90), st.integers(4, 200), st.floats(0.1, 8))
@@ -25,8 +26,16 @@ def test_the_spectrum_is_scipys_welch(segment, frames, dt):
 @given(st.integers(20, 45), st.floats(-3, 0))
 def test_peak_and_slope_read_back_a_target(half, slope):
     target = analysis.gamma_spectrum(2.0 * half, slope, height=30, width=2)
-    assert target.peak().item() == 2 * half
+    assert target.peak(30, 100).item() == 2 * half
     assert target.slope(2, 24).item() == pytest.approx(slope, abs=1e-3)
+
+
+@pytest.mark.parametrize("frequency", [2, 10, 64, 300])
+def test_the_peak_is_sought_in_the_whole_spectrum(frequency):
+    wave = 5 + torch.sin(2 * math.pi * frequency * torch.arange(4000) / 1000)
+    found = analysis.spectrum((wave + 0.1 * torch.randn(4000))[None, :, None])
+    assert found.peak().item() == frequency
+    assert 30 <= found.peak(30, 100).item() <= 100
 
 
 def test_a_flat_line_has_no_peak():
@@ -67,7 +76,7 @@ def test_wrong_traces_are_refused(measure, x, message):
 def test_the_resting_activity_lasts_ten_seconds_and_peaks_in_the_gamma_band(channels):
     m1 = KIII(channels, noise=Noise(seed=0)).present(torch.zeros(8, channels), 10_000)
     assert (m1[:, -1000:].std(1).mean(1) > 0.5).all()
-    peaks = analysis.spectrum(m1).mean().peak(0, 500)
+    peaks = analysis.spectrum(m1).mean().peak()
     assert ((peaks > 30) & (peaks < 100)).all()
 
 
@@ -91,6 +100,12 @@ def test_a_fit_recovers_moved_parameters_whatever_the_units():
     assert fit.spectrum.peak() == target.mean().peak()
     assert fit.net.params.a == fit.params["a"]
     assert net.params == KIII(4).params
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_works_in_one_dimension(seed):
+    best = minimise(lambda points, runs: np.abs(points[:, 0] - 0.9), 1, 10, seed, progress=False)
+    assert best == pytest.approx([0.9], abs=0.01)
 
 
 def test_a_fit_repeats_and_leaves_the_global_generators_alone():

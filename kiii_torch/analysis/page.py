@@ -33,7 +33,7 @@ def summarise(trace: Tensor, lengths: list[int], dt: float) -> str:
     lines = [f"{'phase':<10}{'ms':>8}{'mean':>10}{'SD':>10}{'peak (Hz)':>11}"]
     for name, span in _phases(lengths).items():
         part = trace[span]
-        peak = _spectrum(part, dt).peak(0, float("inf")).item()
+        peak = _spectrum(part, dt).peak().item()
         level, spread = part.mean(), part.std(0).mean()
         lines.append(f"{name:<10}{len(part) * dt:>8g}{level:>10.3f}{spread:>10.3f}{peak:>11.0f}")
     return "\n".join(lines)

@@ -40,6 +40,7 @@ def minimise(
     origins = [centre, *best(best(survey, 1, 8 * _SEARCHES), 8, _SEARCHES - 1)]
 
     options = {"popsize": _POPULATION, "bounds": [-1, 1], "verbose": -9, "seed": math.nan}
+    options["maxstd"] = math.inf  # In one dimension, pycma's own cap on the step size crashes.
     options["randn"] = lambda *shape: generator.standard_normal(shape)
     searches = [cma.CMAEvolutionStrategy(origin, _FIRST_STEP, options) for origin in origins]
     finalists = origins[1:]

@@ -11,9 +11,6 @@ from kiii_torch.analysis import trials
 from kiii_torch.features import inputs
 from kiii_torch.features.statistics import mean_and_sd
 
-GAMMA = (30.0, 100.0)
-"""The gamma band, in Hz."""
-
 
 class Spectrum(NamedTuple):
     """Power spectral densities.
@@ -41,13 +38,16 @@ class Spectrum(NamedTuple):
         """The mean over the channels, as one channel."""
         return Spectrum(self.frequencies, self.power.mean(2, keepdim=True))
 
-    def peak(self, low: float = GAMMA[0], high: float = GAMMA[1]) -> Tensor:
-        """(batch, channels): the frequency of most power in a band, or NaN if it has no power."""
+    def peak(self, low: float = 0.0, high: float = math.inf) -> Tensor:
+        """(batch, channels): the frequency of most power, or NaN where there is no power.
+
+        It searches from `low` to `high` Hz, and by default every frequency above zero.
+        """
         frequencies, power = self.band(low, high)
         height, place = power.max(1)
         return frequencies[place].where(height > 0, math.nan)
 
-    def slope(self, low: float = 2.0, high: float = GAMMA[0]) -> Tensor:
+    def slope(self, low: float = 2.0, high: float = 30.0) -> Tensor:
         """(batch, channels): the least-squares slope of log power on log frequency. 1/f has -1."""
         frequencies, power = self.band(low, high)
         x = frequencies.log() - frequencies.log().mean()
