@@ -6,19 +6,15 @@ from timing import best, header, row
 from kiii_torch import KIII, Noise, analysis
 
 SIDE, FRAMES = 64, 2000
+LEVELS, WEIGHTS = torch.linspace(-0.2, 0.6, SIDE), torch.linspace(-3.5, -0.5, SIDE)
 
 
 def regime_map():
     """A map against plain runs of its batch and length, with and without their traces."""
-    net, levels, weights = (
-        KIII(4),
-        torch.linspace(-0.2, 0.6, SIDE),
-        torch.linspace(-3.5, -0.5, SIDE),
-    )
-    patterns = levels.repeat_interleave(SIDE)[:, None].expand(-1, 4)
-    cost = best(lambda: analysis.regime_map(net, input=levels, w_mg=weights))
+    net, patterns = KIII(4), LEVELS.repeat_interleave(SIDE)[:, None].expand(-1, 4)
+    cost = best(lambda: analysis.regime_map(net, input=LEVELS, w_mg=WEIGHTS, starts=1))
     header(f"{SIDE} x {SIDE} points, 4 channels, {FRAMES} ms each", "seconds", "map / this")
-    row("regime map", cost, 1.0)
+    row("regime map with `starts=1`", cost, 1.0)
     for name, stride in (("plain run", 1), ("plain run that keeps no trace", FRAMES)):
         plain = best(lambda stride=stride: net.present(patterns, FRAMES, stride=stride))
         row(name, plain, cost / plain)
@@ -30,6 +26,7 @@ def others():
     calls = {
         "lyapunov, 1 row": lambda: analysis.lyapunov(net, inputs[:1]),
         "lyapunov, 256 rows": lambda: analysis.lyapunov(net, inputs),
+        "regime_map, 64 x 64": lambda: analysis.regime_map(net, input=LEVELS, w_mg=WEIGHTS),
         "fixed_points, 1 row": lambda: analysis.fixed_points(net, inputs[:1]),
         "bifurcation, 500 values": lambda: analysis.bifurcation(
             net, input=torch.linspace(0, 1, 500)

@@ -85,7 +85,9 @@ def transformer(rows):
 
 def lyapunov(rows):
     net, x = kt.KIII(5), torch.rand(rows, 5)
-    return partial(kt.analysis.lyapunov, net, x), partial(net.present, x, 5000, stride=5000)
+    return partial(kt.analysis.lyapunov, net, x, starts=1), partial(
+        net.present, x, 5000, stride=5000
+    )
 
 
 DCT = partial(fft.dct, norm="ortho", workers=-1)
@@ -117,6 +119,6 @@ CASES = [
     ("`KIIITransformer`, **10,000** x 29", "bypassed", lambda k: transformer(10_000 * k)),
     ("`KIIISeriesClassifier`, 30 x **5,000** x 1", "SVM", lambda k: series(30, 5000 * k, 1)),
     ("`KIIISeriesClassifier`, **300** x 6 x 5", "SVM", lambda k: series(300 * k, 6, 5)),
-    ("`lyapunov`, **50** x 5", "a plain run", lambda k: lyapunov(50 * k)),
+    ("`lyapunov`, one start of **50** x 5", "a plain run", lambda k: lyapunov(50 * k)),
     ("`spectrum`, **20** x 10,000 x 5", "SciPy", lambda k: layer(kt.analysis.spectrum, WELCH, 20 * k, 10_000, 5)),
 ]  # fmt: skip

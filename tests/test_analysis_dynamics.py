@@ -53,13 +53,13 @@ def test_a_wrong_sweep_is_refused(values, message):
 
 
 def test_four_channels_are_chaotic_at_0_1_and_damped_at_minus_0_5():
-    assert analysis.lyapunov(KIII(4), held(0.1, 32)).median() > 10
-    assert (analysis.lyapunov(KIII(4), held(-0.5, 32)) < -20).all()
+    assert analysis.lyapunov(KIII(4), held(0.1)) > 10
+    assert (analysis.lyapunov(KIII(4), held(-0.5, 4)) < -20).all()
 
 
 @pytest.mark.parametrize("level", [0.5, 100.0], ids=["merged channels", "large states"])
 def test_rounding_does_not_read_as_chaos(level):
-    assert analysis.lyapunov(KIII(4), held(level, 128)).abs().max() < 5
+    assert analysis.lyapunov(KIII(4), held(level, 128), starts=1).abs().max() < 5
 
 
 @pytest.mark.parametrize(
@@ -73,10 +73,9 @@ def test_rounding_does_not_read_as_chaos(level):
     ids=["K0", "KI", "KII", "KIII"],
 )
 def test_at_a_stable_fixed_point_the_exponent_is_the_leading_eigenvalue(net, inputs):
-    inputs = inputs.expand(5, -1)
-    points = analysis.fixed_points(net, inputs[:1])
+    points = analysis.fixed_points(net, inputs)
     rates = points.eigenvalues[points.stable, 0].real
-    for exponent in analysis.lyapunov(net, inputs):
+    for exponent in analysis.lyapunov(net, inputs, starts=5, per_start=True)[0]:
         assert (exponent / rates - 1).abs().min() < 0.01
 
 
@@ -85,9 +84,40 @@ def test_a_twin_shares_its_noise():
     assert exponent.item() == pytest.approx(-220, rel=0.01)
 
 
-def test_twins_that_merge_give_a_finite_exponent():
-    exponent = analysis.lyapunov(KII(params={"a": 2.0, "b": 3.0}), held(-5.0, 1, 1), interval=500)
-    assert -math.inf < exponent.item() < 0
+@pytest.mark.parametrize("interval", [10, 1000])
+def test_the_interval_does_not_change_the_exponent(interval):
+    damped, chaotic = analysis.lyapunov(
+        KIII(4), torch.cat([held(-0.5), held(0.1)]), interval=interval
+    )
+    assert damped.item() == pytest.approx(-25.6, abs=0.1)
+    assert 14 < chaotic < 24
+
+
+def test_rows_that_converge_too_fast_for_the_interval_are_measured_again():
+    rates = torch.tensor([0.002, 0.5, 0.02, 1.0])
+    net = analysis.sweep(K0(params={"b": 2.0}), a=rates)
+    exponents = analysis.lyapunov(net, held(1.0, 1, 1), duration=400, interval=500, starts=3)
+    torch.testing.assert_close(exponents, -1000 * rates, rtol=0.02, atol=0)
+
+
+def test_the_median_passes_over_a_rare_attractor_and_the_starts_show_it():
+    inputs = torch.tensor([[0.09, 0.1, 0.11, 0.12]]).expand(10, -1)
+    each = analysis.lyapunov(KIII(4), inputs, per_start=True)
+    medians = analysis.lyapunov(KIII(4), inputs)
+    assert each.min() < 1
+    assert torch.equal(medians, each.median(1).values)
+    assert ((medians > 14) & (medians < 24)).all()
+
+
+def test_starts_that_run_in_turn_equal_starts_that_run_together(monkeypatch):
+    def exponents():
+        net = analysis.sweep(KIII(4, noise=Noise()), w_mg=[-2.0, -2.5])
+        return analysis.lyapunov(net, held(0.1), duration=50, warmup=50, starts=3, per_start=True)
+
+    together = exponents()
+    monkeypatch.setattr(analysis.chaos, "_BLOCK", 1)
+    assert torch.equal(exponents(), together)
+    assert len(together.unique()) == 6
 
 
 def test_an_exponent_depends_on_its_seed_and_not_on_later_rows():
@@ -130,16 +160,37 @@ def test_a_bifurcation_diagram_shows_rest_and_then_a_limit_cycle():
     assert (peaks[values == -8] - top).abs().max() < 1e-3 * top
 
 
+def test_a_bifurcation_diagram_leaves_unstable_symmetric_orbits():
+    # At this input, rounding puts about one run in twelve on such an orbit.
+    net, inputs, states = KIII(4), held(0.5, 96), []
+    net.register_forward_hook(lambda _, x, y: states.append(y[1]))
+    analysis.bifurcation(net, input=inputs[:, 0])
+
+    def least_gap(state):
+        """Over 3 s, how far apart the two closest channels ever get."""
+        m1 = KIII(4).present(inputs, 3000, state=state)
+        gaps = (m1[..., None] - m1[..., None, :]).abs().amax(1)
+        return (gaps + torch.eye(4)).amin((1, 2))
+
+    last = states[-1]
+    symmetric = least_gap(last) < 1e-3
+    disturbed = least_gap(last._replace(x=last.x + 1e-5 * torch.randn_like(last.x)))
+    assert symmetric.any()
+    assert disturbed[symmetric].max() < 0.1
+
+
 def test_a_trace_without_peaks_gives_its_level():
     diagram = analysis.bifurcation(K0(2).double(), input=[1.0, 2.0], pattern=[0, 0.5], channel=1)
     assert diagram.peaks.tolist() == pytest.approx([1.5, 2.5])
 
 
 def test_a_regime_map_has_its_axes_in_order_and_a_dead_band():
-    found = analysis.regime_map(KIII(4), input=[-0.5, 3.0, 0.1], w_mg=[-2.063] * 15)
+    found = analysis.regime_map(KIII(4), input=[-0.5, 3.0, 0.1], w_mg=[-2.063] * 2)
     assert list(found.axes) == ["input", "w_mg"]
-    names = [analysis.REGIMES[i] for i in found.regimes.median(1).values]
-    assert names == ["damped", "periodic", "chaotic"]
+    names = [[analysis.REGIMES[i] for i in column] for column in found.regimes.T]
+    assert names == [["damped", "periodic", "chaotic"]] * 2
+    assert found.per_start.shape == (3, 2, 5)
+    assert torch.equal(found.exponents, found.per_start.median(2).values)
     edges = found._replace(exponents=torch.tensor([-5.1, -4.9, 0, 4.9, 5.1]))
     assert edges.regimes.tolist() == [0, 1, 1, 1, 2]
 
@@ -147,7 +198,7 @@ def test_a_regime_map_has_its_axes_in_order_and_a_dead_band():
 def test_a_regime_map_keeps_no_trace_and_runs_under_twice_its_length():
     net, calls = KIII(4), []
     net.register_forward_hook(lambda _, x, y: calls.append((*x[0].shape[:2], y[0].shape[1])))
-    analysis.regime_map(net, input=[0.0, 0.1], w_mg=[-2.0, -2.1, -2.2])
+    analysis.regime_map(net, input=[0.0, 0.1], w_mg=[-2.0, -2.1, -2.2], starts=1)
     assert 6 * 2000 < sum(batch * frames for batch, frames, _ in calls) < 2 * 6 * 2000
     assert {kept for *_, kept in calls} == {1}
 
@@ -181,6 +232,8 @@ def test_an_analysis_repeats_and_changes_nothing(name, device):
         (lambda net: analysis.lyapunov(net, torch.zeros(4)), "batch, channels"),
         (lambda net: analysis.lyapunov(net, held(math.nan)), "NaN"),
         (lambda net: analysis.lyapunov(net, held(1e4), duration=10), "double"),
+        (lambda net: analysis.lyapunov(K0(4, dt=100), held(1.0)), "shorter dt"),
+        (lambda net: analysis.lyapunov(net, held(0.0), starts=0), "starts"),
         (lambda net: analysis.lyapunov(net, held(0.0), duration=0), "duration"),
         (lambda net: analysis.lyapunov(net, held(0.0), duration=1e12), "duration"),
         (lambda net: analysis.lyapunov(analysis.sweep(net, a=[1, 2]), held(0.0, 3)), "2 rows"),

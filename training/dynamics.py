@@ -49,7 +49,7 @@ def rest():
     for channels, seeds in ((4, 256), (16, 128), (64, 32)):
         m1 = KIII(channels, noise=Noise(seed=0)).present(torch.zeros(seeds, channels), 10_000)
         found = analysis.spectrum(m1).mean()
-        peaks, last = found.peak(0, 500), m1[:, -1000:].std(1).mean(1)
+        peaks, last = found.peak(), m1[:, -1000:].std(1).mean(1)
         print(
             f"Rest, {channels} channels, {seeds} runs: peak {peaks.min():.0f} to {peaks.max():.0f} "
             f"Hz, SD in the tenth second at least {last.min():.2f}, median slope from 2 to 30 Hz "
@@ -67,7 +67,9 @@ def portraits():
     figure, plots = panels(3, 3.2)
     net = KIII(4, dt=0.25)
     for level in (-0.5, 0.1, 0.3, 3.0):
-        exponents = analysis.lyapunov(KIII(4), torch.full((256, 4), level))
+        exponents = analysis.lyapunov(
+            KIII(4), torch.full((1, 4), level), starts=256, per_start=True
+        )
         quartiles = exponents.quantile(torch.tensor([0.25, 0.5, 0.75]))
         print(f"Input {level}: quartiles of the exponent", *(f"{q:.1f}" for q in quartiles))
     for level, ax, start in zip((-0.5, 3.0, 0.1), plots, (0, 4000, 4000)):

@@ -1,6 +1,7 @@
 """Fixed points, by Newton's method, and the eigenvalues of the linearised network."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from kiii_torch.analysis import trials
 from kiii_torch.backends.reference import vector_field
 from kiii_torch.networks import KSet
 
-_MAX_NODES, _MAX_STARTS = 2048, 1000
+_MAX_NODES = 2048
 _BLOCK = 2**21  # Entries of the Jacobians that are in memory at once
 _LEVELS = (0.0, 4.0, 0.0, -2.0)  # Starts lie around Q's steep part, its top and its floor.
 _ITERATIONS, _HALVINGS, _TOLERANCE, _DISTINCT = 60, 8, 1e-10, 1e-5
@@ -101,7 +102,7 @@ def _starts(net: KSet, inputs: Tensor, starts: int, seed: int) -> Tensor:
         centre += state.x / samples
     spread = torch.linspace(0, 3, starts).to(centre)[:, None]
     level = centre.new_tensor(_LEVELS).repeat(starts)[:starts, None]
-    x = level + spread * trials.normal(centre, seed, 2, starts, centre.shape[1])
+    x = level + spread * trials.normal(centre, seed, (2,), starts, centre.shape[1])
     return torch.cat([centre[:, None], x[: starts - 1].expand(len(centre), -1, -1)], 1).double()
 
 
@@ -113,7 +114,8 @@ def fixed_points(
 
     Newton's method runs from the centre of a simulated trajectory, from zero, and from random
     states. Every point that is returned is a fixed point, but more starts may find more. The cost
-    grows with the cube of the number of nodes, of which there can be 2,048.
+    grows with the cube of the number of nodes, of which there can be 2,048. Apple's MPS has no
+    float64, so for a network on it the work and the result are on the CPU.
 
     Args:
         net: Any K-set, or a sweep.
@@ -122,8 +124,10 @@ def fixed_points(
         seed: Of the starts.
     """
     inputs = trials.held(net, receptor_input)
+    if inputs.is_mps:
+        net, inputs = deepcopy(net).cpu(), inputs.cpu()
     nodes = arguments.whole("For fixed points, the node count", net.system.nodes, 1, _MAX_NODES)
-    starts = arguments.whole("starts", starts, 1, _MAX_STARTS)
+    starts = arguments.whole("starts", starts, 1, trials.MAX_STARTS)
     if not len(inputs):
         raise ValueError("The input has no rows. Give at least one.")
     values = net.packed_values().double().expand(len(inputs), -1)

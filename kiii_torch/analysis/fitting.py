@@ -55,8 +55,7 @@ def resting_spectrum(
     recorded = trials.frames(net.dt, "duration", duration, least=4)
     trials.check_recording(runs * net.rows, recorded, net.channels)
     rows, inputs = net.rows, like.new_zeros(runs * net.rows, net.channels)
-    swept = {name: net.value(name) for name in net.wiring.parameters if net.value(name).ndim}
-    net = sweep(net, **{name: values.repeat(runs) for name, values in swept.items()})
+    net = trials.take_rows(net, torch.arange(rows, device=like.device).repeat(runs))
     starts = trials.random_start(net, inputs[:runs], seed)
     state = State(*(field.repeat_interleave(rows, 0) for field in starts))
     state = trials.advance(net, inputs, state, recorded // 4)

@@ -1,5 +1,7 @@
 """What the analyses of a network share: held inputs, seeded starts, and runs that keep no trace."""
 
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ from kiii_torch.networks import KSet, State
 
 MAX_FRAMES = 100_000_000
 MAX_RECORDED = 250_000_000  # 1 GB of traces in float32
+MAX_STARTS = 1000
 _START_SD = 0.1
 
 
@@ -54,30 +57,47 @@ def held(net: KSet, receptor_input: Tensor) -> Tensor:
     return inputs.expand(net.rows, -1) if net.rows > 1 else inputs
 
 
-def normal(like: Tensor, seed: int, stream: int, *shape: int) -> Tensor:
+def take_rows(net: KSet, index: Tensor) -> KSet:
+    """The sweep whose rows are those of `net` at `index`. Any other network suits every batch."""
+    if net.rows == 1:
+        return net
+    taken = deepcopy(net)
+    for name in net.wiring.parameters:
+        tensor = getattr(taken, name)
+        if tensor.numel() > 1:
+            tensor.data = tensor.data[index]
+    return taken
+
+
+def normal(like: Tensor, seed: int, stream: tuple[int, ...], *shape: int) -> Tensor:
     """Normal deviates that depend neither on the device nor on how many rows follow."""
-    generator = np.random.default_rng([arguments.whole("seed", seed, 0, 2**64 - 1), stream])
+    generator = np.random.default_rng([arguments.whole("seed", seed, 0, 2**64 - 1), *stream])
     return torch.from_numpy(generator.standard_normal(shape, dtype=np.float32)).to(like)
 
 
-def random_start(net: KSet, inputs: Tensor, seed: int) -> State:
+def random_start(net: KSet, inputs: Tensor, seed: int, number: int = 0) -> State:
     """A state near zero for each row of `inputs`, with noise that is seeded too.
 
-    From exactly zero, channels with equal inputs would stay equal for ever.
+    From exactly zero, channels with equal inputs would stay equal for ever. Each `number` gives
+    other states and other noise.
     """
-    x = _START_SD * normal(inputs, seed, 0, len(inputs), net.system.nodes)
-    key = torch.arange(len(inputs), device=x.device)
+    x = _START_SD * normal(inputs, seed, (0, number), len(inputs), net.system.nodes)
+    key = torch.arange(len(inputs), device=x.device) + (number << 32)
     if net.noise is not None:
         noise = replace(net.noise, seed=(int(net.noise.seed or 0) + int(seed)) % 2**64)
         key = key + noise.first_key(x.device)
     return State(x, torch.zeros_like(x), key, torch.zeros_like(key))
 
 
+def pieces(count: int, longest: int) -> Iterator[int]:
+    """Lengths of at most `longest` that add up to `count`."""
+    return (min(longest, count - done) for done in range(0, count, longest))
+
+
 def advance(net: KSet, inputs: Tensor, state: State, count: int) -> State:
     """The state after `count` frames of a held input."""
     # Noise is made for a whole call at once, so a noisy run goes in pieces.
     piece = max(1, 2**24 // max(1, inputs.numel())) if net.noise else MAX_FRAMES
-    for done in range(0, count, piece):
-        length = min(piece, count - done)
+    for length in pieces(count, piece):
         state = net(inputs[:, None].expand(-1, length, -1), state, stride=length)[1]
     return state
