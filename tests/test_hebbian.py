@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch import distributed, multiprocessing
 
-from kiii_torch import KIII, Hebbian, SegmentSD
+from kiii_torch import KI, KIII, Hebbian, SegmentSD
 
 UNIT = 2.5 / 15
 PATTERNS = torch.full((2, 16), -0.3)
@@ -64,6 +65,38 @@ def test_mistakes():
         Hebbian().fit(KIII(16), PATTERNS)
     with pytest.raises(ValueError, match="growth must be at least 1"):
         Hebbian(growth=0.035)
+
+
+def test_zero_weights_are_refused_with_a_remedy_that_works():
+    pattern = 3 * (torch.arange(16) < 3).float()[None]
+    with pytest.raises(ValueError, match="nonzero w_l"):
+        Hebbian().fit(KI(16, plastic=True), pattern)
+    net = KI(16, {"w_l": 0.01}, plastic=True)
+    Hebbian().fit(net, pattern)
+    assert net.lateral[0, 1] > net.uniform_lateral > net.lateral[0, 8]
+    net.lateral.zero_()
+    with pytest.raises(ValueError, match="zero"):
+        Hebbian().fit(net, pattern)
+
+
+def _learn_singly(patterns):
+    net = KIII(16, plastic=True)
+    return tuple(Hebbian(mode="single").fit(net, patterns, epochs=2)), net.lateral
+
+
+def _rank(rank, folder, shares):
+    distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    torch.save(_learn_singly(shares[rank]), folder / str(rank))
+    distributed.destroy_process_group()
+
+
+def test_in_single_mode_two_ranks_with_unequal_shares_equal_one_process(tmp_path):
+    patterns = PATTERNS[[0, 0, 1]]
+    multiprocessing.spawn(_rank, (tmp_path, patterns.split(2)), nprocs=2)
+    expected = _learn_singly(patterns)
+    assert expected[1][0, 1] > expected[1][8, 9] > expected[1][0, 8]
+    for rank in "01":
+        torch.testing.assert_close(torch.load(tmp_path / rank), expected, rtol=0, atol=0)
 
 
 def test_it_shares_a_training_loop_with_an_optimiser():

@@ -1,5 +1,6 @@
 """Hebbian learning and habituation: Eq. 3 to 7 of Obayashi et al. (2016)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -44,8 +45,8 @@ class Hebbian:
         tolerance: Learning stops when an epoch moves no weight by more than this multiple of it.
         duration: How long each pattern is held, in ms.
         segments: S, the number of segments of the SD.
-        sync: In batch mode, and in a ``torch.distributed`` job, learn from the patterns of all
-            ranks together. Every rank must then make the call.
+        sync: In a ``torch.distributed`` job, learn from the patterns of all ranks, as one process
+            would from their concatenation. Every rank must then make the call.
     """
 
     growth: float = 1.2
@@ -85,6 +86,7 @@ class Hebbian:
         if not net.system.plastic:
             raise ValueError("Hebbian learning needs a network built with plastic=True.")
         arguments.whole("epochs", epochs, least=0)
+        _check_weights(net)
         original = net.lateral.clone()
         try:
             return self._learn(net, patterns, epochs)
@@ -96,9 +98,7 @@ class Hebbian:
         pairs = net.channels * (net.channels - 1) // 2
         strengthened = updates = epoch = 0
         converged = False
-        # Anything but a table of patterns goes to the network whole, which names the mistake.
-        singly = self.mode == "single" and isinstance(patterns, Tensor) and patterns.ndim == 2
-        batches = patterns.split(1) if singly else [patterns]
+        batches = self._batches(patterns)
         while epoch < epochs and not converged:
             before = net.lateral.clone()
             for batch in batches:
@@ -112,13 +112,31 @@ class Hebbian:
             epoch += 1
         return Report(epoch, converged, strengthened, updates * pairs - strengthened)
 
+    @property
+    def _shared(self) -> bool:
+        return self.sync and distributed.is_available() and distributed.is_initialized()
+
+    def _batches(self, patterns: Tensor) -> Sequence[Tensor]:
+        """This rank's patterns for each update. It has none where the pattern is another rank's."""
+        # Anything but a table of patterns goes to the network whole, which names the mistake.
+        if self.mode == "batch" or not isinstance(patterns, Tensor) or patterns.ndim != 2:
+            return [patterns]
+        own = list(patterns[:, None])
+        if not self._shared:
+            return own
+        rank = distributed.get_rank()
+        counts = patterns.new_zeros(distributed.get_world_size(), dtype=torch.int64)
+        counts[rank] = len(own)
+        distributed.all_reduce(counts)
+        none = [patterns[:0]]
+        return none * int(counts[:rank].sum()) + own + none * int(counts[rank + 1 :].sum())
+
     def _active_together(self, net: KSet, patterns: Tensor) -> Tensor | None:
         """Which pairs of channels some pattern activates; or None if there is no pattern."""
         activity = summarise(net, patterns, SegmentSD(self.segments), self.duration)
         active = (activity > (1 + self.bias) * activity.mean(1, keepdim=True)).float()
         counts, seen = (active.T @ active).float(), active.new_tensor(len(active))
-        joined = self.sync and self.mode == "batch"
-        if joined and distributed.is_available() and distributed.is_initialized():
+        if self._shared:
             distributed.all_reduce(counts)
             distributed.all_reduce(seen)
         return counts > 0 if seen else None
@@ -129,3 +147,14 @@ class Hebbian:
         grown = (size * self.growth).clamp(max=self.ceiling * unit).maximum(size)
         shrunk = (size * self.habituation).clamp(min=self.floor * unit).minimum(size)
         net.lateral.copy_(torch.where(together, grown, shrunk).copysign(net.lateral))
+
+
+def _check_weights(net: KSet) -> None:
+    """Raise an error if the rule, which only multiplies, could not strengthen any weight."""
+    if net.channels > 1 and not (net.uniform_lateral and net.dense_lateral().any()):
+        weight = net.system.dense and net.system.dense.weight
+        name = weight if isinstance(weight, str) else "plastic weight"
+        raise ValueError(
+            "Hebbian learning multiplies the lateral weights, up to a multiple of their untrained "
+            f"value, so neither can be zero. Build a network with a nonzero {name}, such as 0.01."
+        )
