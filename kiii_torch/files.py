@@ -1,8 +1,8 @@
-"""Writing files so that a failure leaves none half written."""
+"""Writing files so that a failure leaves none half written, and no other file is replaced."""
 
 import os
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +18,28 @@ def writable(path: str | os.PathLike[str]) -> Path:
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: the folder {path.parent} is read-only.")
     return path
+
+
+def replaceable(path: Path, is_own: Callable[[Path], bool], overwrite: bool) -> Path:
+    """`writable(path)`, or an error if a file is there that `is_own` does not recognise."""
+    if writable(path).is_file() and path.stat().st_size and not overwrite and not is_own(path):
+        raise FileExistsError(
+            f"{path} exists, and is not an earlier output of this command. Choose another name, or "
+            "pass --overwrite to replace it."
+        )
+    return path
+
+
+def marked(mark: str) -> Callable[[Path], bool]:
+    """A test of whether a file has a text near its start or its end, where metadata is kept."""
+
+    def has_mark(path: Path) -> bool:
+        with path.open("rb") as file:
+            start = file.read(2048)
+            file.seek(max(0, path.stat().st_size - 16384))
+            return mark.encode() in start + file.read()
+
+    return has_mark
 
 
 @contextmanager
