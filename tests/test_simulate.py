@@ -73,3 +73,15 @@ def test_a_mistake_gets_a_message_and_writes_nothing(flags, message, tmp_path, c
     assert main(["simulate", *flags]) == 1
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["run.npz", "run.png"])
+def test_only_an_earlier_simulation_is_replaced_without_asking(name, tmp_path, capsys):
+    np.savez("run.npz", time=[1], X=[2]) if name == "run.npz" else Image.new("L", (2, 2)).save(name)
+    mine = (tmp_path / name).read_bytes()
+    command = ["simulate", "--out=run.npz", "--model=KI", "--channels=1", *SHORT]
+    assert main(command) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [mine]
+    assert main([*command, "--overwrite"]) == 0
+    assert main(command) == 0

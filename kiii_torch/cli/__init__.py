@@ -1,6 +1,7 @@
 """The ``kiii`` command. Each subcommand is a typed function in the module of the same name."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 COMMANDS = {
     "iris": "reproduce the Iris tables of Obayashi et al. (2016)",
-    "fit": "train a model on a table, series or folders of images, and save it",
+    "fit": "train a model on a table, recordings or images, and save it",
     "predict": "apply a saved model, and print CSV",
+    "evaluate": "score a saved model on labelled data",
     "features": "turn a large table or array into features, in shards",
     "simulate": "run rest, stimulus and rest, and draw the result",
     "texture": "generate textures as PNG files",
@@ -28,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1] or ["--help"]).command
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may be outside the locale's alphabet.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command = getattr(import_module(f"{__name__}.{name}"), name)
         command(**_options(command, argv[1:]))

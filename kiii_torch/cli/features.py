@@ -1,13 +1,24 @@
 """``kiii features``"""
 
+import io
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
-from kiii_torch import arguments
+import numpy as np
+
+from kiii_torch import arguments, files
+from kiii_torch.cli import output
+from kiii_torch.cli.models import layout_of
 from kiii_torch.estimators import KIIITransformer, load
 from kiii_torch.extraction import extract
-from kiii_torch.readers.samples import layout_of, read_like, read_unlabelled
-from kiii_torch.readers.tables import Format
+from kiii_torch.readers.formats import Format
+from kiii_torch.readers.matching import read_like
+from kiii_torch.readers.recordings import resampled
+from kiii_torch.readers.training import Choices, read_training
+
+_MOST_FRAMES = 100
 
 
 def features(
@@ -15,40 +26,57 @@ def features(
     out: Path = Path("features"),
     model: Path | None = None,
     ignore: str | int = "",
+    include: str | int = "",
     shard_rows: int | None = None,
     device: str = "cpu",
-    delimiter: str = "",
-    decimal: str = ".",
-    header: bool | None = None,
-    encoding: str = "utf-8",
+    **table: Any,
 ) -> None:
-    """Turn rows into a KIIITransformer's features, in shards. Run it again to resume.
+    """Turn rows or recordings into a KIIITransformer's features, in shards. Run it again to resume.
 
     Under torchrun the ranks share the work. kiii_torch.read_features(OUT) reads the result.
 
     Args:
-        data: A table, or a .npy of (samples, features), which may be larger than memory.
+        data: A table; a folder of recordings; or a .npy of (samples, features), which may be larger
+            than memory.
         out: The folder for the shards. All ranks must see the same one.
         model: A saved KIIITransformer, such as settings/transformer.kiii in an earlier OUT. The
             default is fitted to a sample of the data.
         ignore: Columns of a table to leave out, separated by commas.
+        include: Columns to use even if they look like counters, clocks or names.
         shard_rows: The rows in a shard. The default gives about four million input values.
         device: Where the network runs. With "cuda", each rank takes its own GPU.
-        delimiter: The separator, "tab" or "whitespace", if it is not found by itself.
-        decimal: The decimal mark.
-        header: Whether the first row names the columns, if that is not found by itself.
-        encoding: The text encoding, such as cp1252 or utf-16.
     """
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if device == "cuda" and "LOCAL_RANK" in os.environ:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
     arguments.device(device)
-    form = Format(delimiter, decimal, header, encoding)
-    if model is None:
-        samples = read_unlabelled(data, form, ignore)
-    elif isinstance(transformer := load(model), KIIITransformer):
-        samples = read_like(data, form, layout_of(transformer))
-    else:
-        raise ValueError(f"{model} holds a {type(transformer).__name__}, not a KIIITransformer.")
+    with output.printed_notes(None if rank else sys.stderr) as notes:
+        if model is None:
+            choices = Choices(task=None, ignore=ignore, include=include)
+            samples = read_training(data, Format(**table), choices, notes)
+        elif isinstance(transformer := load(model), KIIITransformer):
+            samples = read_like(data, Format(**table), layout_of(transformer), notes)
+        else:
+            raise ValueError(
+                f"{model} holds a {type(transformer).__name__}, not a KIIITransformer."
+            )
+        if isinstance(samples.X, list):
+            usual = min(_MOST_FRAMES, int(np.median([len(one) for one in samples.X])))
+            frames = samples.layout.setdefault("frames", usual)
+            samples.X = resampled(samples.X, frames)
+            notes.append(
+                f"Each of {len(samples.X):,} recordings is one row, of {frames} time steps."
+            )
+
+    index = out / "samples.csv"
+    if samples.origins and index.exists() and not (out / "settings").exists():
+        raise FileExistsError(
+            f"{index} exists, and this command would write it. Choose another --out."
+        )
     written = extract(samples, out, model, shard_rows, device, rank, ranks)
     print(f"{f'Rank {rank} of {ranks}: ' * (ranks > 1)}{written} new shards in {out}.")
+    if samples.origins and rank == 0 and not index.exists():
+        output.write_csv(text := io.StringIO(), samples.origins.items())
+        with files.atomic(index) as file:
+            file.write(text.getvalue().encode(errors="backslashreplace"))
+        print(f"{index} says where each row of features came from.")

@@ -1,15 +1,22 @@
 """``kiii fit``"""
 
+import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from kiii_torch import arguments, files
+from kiii_torch.cli import output
+from kiii_torch.cli.models import is_model_file
 from kiii_torch.cli.scoring import compare
 from kiii_torch.estimators import KIIIClassifier, KIIIRegressor, KIIISeriesClassifier
-from kiii_torch.readers.samples import Samples, read_labelled
-from kiii_torch.readers.tables import Format, is_number
+from kiii_torch.readers.cells import listed
+from kiii_torch.readers.columns import feature_names
+from kiii_torch.readers.formats import Format
+from kiii_torch.readers.samples import Samples
+from kiii_torch.readers.training import Choices, read_training
 
 
 def fit(
@@ -17,77 +24,87 @@ def fit(
     out: Path = Path("model.kiii"),
     target: str | int = "",
     ignore: str | int = "",
+    include: str | int = "",
     task: Literal["auto", "classify", "regress"] = "auto",
+    groups: str | int = "",
+    shuffle: bool = False,
     folds: int = 5,
+    images: bool = False,
     seed: int = 0,
     device: str = "cpu",
-    delimiter: str = "",
-    decimal: str = ".",
-    header: bool | None = None,
-    encoding: str = "utf-8",
+    overwrite: bool = False,
+    **table: Any,
 ) -> None:
-    """Train a model, print its cross-validated score beside an SVM's, and save it.
+    """Train a model, save it, and print what it was given and its cross-validated score.
 
     Args:
-        data: A CSV or TSV table; an .npz with X (a table or series), y and perhaps lengths; or a
-            folder with a subfolder of images for each class.
+        data: A table, or - for the standard input; a folder with a subfolder of recordings or of
+            images for each class; or an .npz with X and y.
         out: The model file to write.
         target: The column to predict, by name or by position from 1. The default is the last.
         ignore: Columns to leave out, separated by commas.
-        task: "auto" takes a target for a quantity if it is numeric with over 20 values, and either
-            has fractions or has more values than half the rows.
+        include: Columns to use as features even if they look like counters, clocks or names.
+        task: Whether the target is classes or a quantity. "auto" decides from its values.
+        groups: Columns, or an array of the .npz, whose equal values stay in one fold, such as the
+            subject or the day.
+        shuffle: Treat the samples as independent, and shuffle them into folds whatever their order.
         folds: The folds of the cross-validation. 0 skips it.
+        images: The .npz holds (samples, height, width) images, and not series.
         seed: The seed of the folds and of the model.
         device: Where the network runs.
-        delimiter: The separator, "tab" or "whitespace", if it is not found by itself.
-        decimal: The decimal mark.
-        header: Whether the first row names the columns, if that is not found by itself.
-        encoding: The text encoding, such as cp1252 or utf-16.
+        overwrite: Replace a file that is not a model.
     """
-    if files.writable(out).resolve() == data.resolve():
-        raise ValueError(f"--out would overwrite the data in {data}. Choose another file.")
+    output.check_not_input(out, data)
+    files.replaceable(out, is_model_file, overwrite)
     if folds:
         arguments.whole("folds", folds, least=2)
+    if shuffle and groups != "":
+        raise ValueError("--shuffle and --groups contradict each other. Give one of them.")
     arguments.device(device)
-    samples = read_labelled(data, Format(delimiter, decimal, header, encoding), target, ignore)
-    model, y = _model_and_targets(samples, task, decimal)
-    model.set_params(device=device, random_state=seed).fit(samples.X, y)
-    if names := samples.layout.get("names"):
-        model.feature_names_in_ = np.array(names, object)
+    choices = Choices(task, target, ignore, include, groups, images)
+    with output.printed_notes(sys.stdout) as notes:
+        samples = read_training(data, Format(**table), choices, notes)
+    if samples.y.dtype == object:
+        samples.y = samples.y.astype(str)
+
+    model = _new_model(samples, task).set_params(device=device, random_state=seed)
+    print(_describe_task(samples.y), flush=True)
+    model.fit(samples.X, samples.y)
+    if (names := samples.layout.get("names")) and not isinstance(samples.X, list):
+        model.feature_names_in_ = np.array(
+            feature_names(names, samples.layout["encodings"]), object
+        )
     model.save(out, metadata={"layout": samples.layout})
 
-    unit = "channels" if isinstance(samples.X, list) else "features"
-    print(f"Fitted to {len(y):,} samples of {model.n_features_in_:,} {unit}, and saved to {out}.")
-    if hasattr(model, "classes_"):
-        shown = ", ".join(map(repr, model.classes_[:10].tolist()))
-        print(f"{len(model.classes_)} classes: {shown}{', ...' * (len(model.classes_) > 10)}")
-    else:
-        print(f"The target is a quantity, from {y.min():g} to {y.max():g}.")
+    print(f"Fitted to {_describe_samples(samples)}, and saved to {out}.", flush=True)
     if folds:
-        print(compare(model, samples.X, y, folds, seed))
+        print(compare(model, samples, folds, seed, shuffle))
 
 
-def _model_and_targets(samples: Samples, task: str, decimal: str) -> tuple[Any, np.ndarray]:
-    labels = samples.y.astype(str)
-    values, codes = np.unique(labels, return_inverse=True)
-    words = [value for value in values if not is_number(value)]
-    series, shape = isinstance(samples.X, list), samples.layout.get("image_shape")
-    if task == "auto":
-        fractions = any(not v.lstrip("+-").removesuffix(".0").isdecimal() for v in values)
-        many = len(values) > 20 and (fractions or len(values) > len(labels) / 2)
-        numeric = len(words) < len(values) / 10  # A few words among many numbers are mistakes.
-        task = "regress" if many and numeric and not (series or shape) else "classify"
+def _new_model(samples: Samples, task: str) -> Any:
+    if isinstance(samples.X, list):
+        if task == "regress":
+            raise ValueError("Series can only be classified. Leave out --task regress.")
+        return KIIISeriesClassifier()
+    if task == "regress" and samples.y.dtype.kind != "f":
+        raise ValueError("The target is not numbers. Leave out --task regress.")
+    estimator = KIIIRegressor if samples.y.dtype.kind == "f" else KIIIClassifier
+    return estimator(image_shape=samples.layout.get("image_shape"))
 
-    if task == "classify":
-        model = KIIISeriesClassifier() if series else KIIIClassifier(image_shape=shape)
-        return model, labels if samples.y.dtype.kind in "fS" else samples.y
-    if series:
-        raise ValueError("Series can only be classified. Leave out --task regress.")
-    other_mark = "," if decimal == "." else "."
-    wrong = [not is_number(v) or other_mark in v or v.count(decimal) > 1 for v in values]
-    for row in np.flatnonzero(np.array(wrong)[codes])[:1]:
-        raise ValueError(
-            f"The target in row {row + 1} is {str(labels[row])!r}, which is not a number. Mend it, "
-            "set --decimal, or pass --task classify."
-        )
-    return KIIIRegressor(image_shape=shape), np.char.replace(labels, ",", ".").astype(float)
+
+def _describe_task(y: np.ndarray) -> str:
+    if y.dtype.kind == "f":
+        return f"Task: regression. The target is a quantity, from {y.min():g} to {y.max():g}."
+    counts = sorted(Counter(y.tolist()).items())
+    classes = listed(f"{label!r} ({count:,})" for label, count in counts)
+    return f"Task: classification. {len(counts):,} classes: {classes}."
+
+
+def _describe_samples(samples: Samples) -> str:
+    X = samples.X
+    if isinstance(X, list):
+        lengths = " to ".join(dict.fromkeys(f"{end(map(len, X)):,}" for end in (min, max)))
+        return f"{len(X):,} series of {X[0].shape[1]:,} channels and {lengths} frames"
+    if shape := samples.layout.get("image_shape"):
+        return f"{len(X):,} images of {shape[0]} x {shape[1]} pixels"
+    return f"{len(X):,} samples of {X.shape[1]:,} features"

@@ -1,9 +1,13 @@
 """``kiii iris``"""
 
-import json as json_format
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from kiii_torch import files
+from kiii_torch.cli import output
 from kiii_torch.iris import draw_figures, format_tables, reproduce
 
 
@@ -13,6 +17,7 @@ def iris(
     device: str = "cpu",
     json: Path | None = None,
     figures: Path | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Run the Iris protocol of Obayashi et al. (2016), and print its Tables II to VIII.
 
@@ -22,15 +27,28 @@ def iris(
         device: Where the networks run.
         json: Also write the results to this file.
         figures: Also draw the counterparts of Figures 2 and 5 to 7 into this folder.
+        overwrite: Replace files that this command did not write.
     """
     if figures:
         figures.mkdir(parents=True, exist_ok=True)
+        for number in "2567":
+            output.check_figure(figures / f"figure{number}.png", "iris", overwrite)
     if json:
-        files.writable(json)
+        output.check_json(json, "iris", overwrite)
     results = reproduce(repeats, seed, device, progress=True)
     if json:
-        with files.atomic(json) as file:
-            file.write(json_format.dumps(results, indent=2).encode())
+        output.save_json(results, json, "iris")
     if figures:
-        draw_figures(figures)
+        _save_figures(figures)
     print(format_tables(results))
+
+
+def _save_figures(folder: Path) -> None:
+    """Draw the figures, and add the mark by which this command knows them again."""
+    info = PngInfo()
+    info.add_text("Creator", output.signature("iris"))
+    with TemporaryDirectory() as scratch:
+        draw_figures(Path(scratch))
+        for path in Path(scratch).iterdir():
+            with Image.open(path) as image, files.atomic(folder / path.name) as file:
+                image.save(file, "png", pnginfo=info, dpi=image.info["dpi"])

@@ -1,79 +1,88 @@
 """``kiii predict``"""
 
-import csv
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from kiii_torch.estimators import KIIISeriesClassifier, load
-from kiii_torch.readers.samples import layout_of, read_like
-from kiii_torch.readers.tables import Format, is_number
-
-_BLOCK = 8192
+from kiii_torch import arguments
+from kiii_torch.cli import output
+from kiii_torch.cli.models import in_blocks, load_predictor
+from kiii_torch.readers.formats import Format
+from kiii_torch.readers.matching import read_like
+from kiii_torch.readers.samples import Samples
 
 
 def predict(
     model: Path,
     data: Path,
     probabilities: bool = False,
+    keep: str | int = "",
+    window: int | None = None,
+    hop: int | None = None,
     device: str = "cpu",
-    delimiter: str = "",
-    decimal: str = ".",
-    header: bool | None = None,
-    encoding: str = "utf-8",
+    **table: Any,
 ) -> None:
-    """Apply a saved model, and print CSV: a header, and then a row a sample with its label first.
+    """Apply a saved model, and print CSV: a row for each sample or recording, with its label first.
 
     Args:
         model: A file from kiii fit, or from an estimator's save().
-        data: A table, whose columns are matched by name; an .npz or .npy; or an image or a folder
-            of images.
+        data: A table whose columns are matched by name, or - for the standard input; a folder of
+            recordings or images; one image; or an .npz or .npy.
         probabilities: Add a column with the probability of each class.
+        keep: Columns of the table to copy into the output, separated by commas.
+        window: Label each stretch of this many rows of a recording, and not the whole of it.
+        hop: The rows from the start of one window to that of the next. The default is the window.
         device: Where the network runs.
-        delimiter: The separator, "tab" or "whitespace", if it is not found by itself.
-        decimal: The decimal mark.
-        header: Whether the first row names the columns, if that is not found by itself.
-        encoding: The text encoding, such as cp1252 or utf-16.
     """
-    estimator = load(model, device)
-    if not hasattr(estimator, "predict"):
-        raise ValueError(f"{model} holds a transformer. Use it with kiii features --model.")
+    estimator, layout = load_predictor(model, device)
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{model} holds a regressor, which has no probabilities.")
-    layout = layout_of(estimator)
-    wants_series = isinstance(estimator, KIIISeriesClassifier)
-    if wants_series and data.suffix.lower() != ".npz":
-        raise ValueError(f"{model} was fitted to series. Give it an .npz of them, not {data}.")
-    samples = read_like(data, Format(delimiter, decimal, header, encoding), layout)
-    if isinstance(samples.X, list) and not wants_series:
-        raise ValueError(f"{data} holds series, but {model} was fitted to (samples, features).")
+    if window is None and hop is not None:
+        raise ValueError("--hop needs --window.")
+    if window is not None:
+        arguments.whole("window", window, least=2)
+        if not layout["series"]:
+            raise ValueError(f"--window needs a model of recordings, but {model} takes rows.")
+    with output.printed_notes(sys.stderr) as notes:
+        samples = read_like(data, Format(**table), layout, notes, keep=keep)
+        if window is not None:
+            hop = arguments.whole("hop", window if hop is None else hop)
+            samples = _windows(samples, window, hop, notes)
+        elif samples.frames and not samples.origins:
+            notes.append(
+                f"Read {data} as one recording of {len(samples.X[0]):,} rows. To label parts of "
+                "it, pass --recording or --window."
+            )
 
     # Nothing is printed until all is predicted, so an error leaves no half of a table.
-    starts = tqdm(range(0, max(1, len(samples.X)), _BLOCK), "Blocks", disable=None, leave=False)
-    labels, chances = [], []
-    for start in starts:
-        labels.append(estimator.predict(block := samples.X[start : start + _BLOCK]))
-        if probabilities:
-            chances.append(estimator.predict_proba(block).round(6))
-
-    targets = np.concatenate(labels).reshape(len(samples.X), -1).T
+    targets = in_blocks(estimator.predict, samples.X).reshape(len(samples.X), -1).T
     name = layout.get("target_name") or "prediction"
     names = [name] if len(targets) == 1 else [f"{name} {i + 1}" for i in range(len(targets))]
     columns = list(zip(names, targets))
     if probabilities:
-        columns += zip((f"p({label})" for label in estimator.classes_), np.concatenate(chances).T)
-    if samples.paths:
-        columns.append(("file", np.array(samples.paths, str)))
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_as_text(name) for name, _ in columns)
-    writer.writerows(zip(*(map(_as_text, cells.tolist()) for _, cells in columns)))
+        chances = in_blocks(estimator.predict_proba, samples.X).round(6)
+        columns += zip((f"p({label})" for label in estimator.classes_), chances.T)
+    output.write_csv(sys.stdout, [*columns, *samples.origins.items()])
 
 
-def _as_text(cell: object) -> object:
-    """A cell, behind an apostrophe if a spreadsheet would run it as a formula."""
-    formula = (
-        isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r" and not is_number(cell)
-    )
-    return f"'{cell}" if formula else cell
+def _windows(samples: Samples, window: int, hop: int, notes: list[str]) -> Samples:
+    """Each whole window of each series, with the first and last row and time that it covers."""
+    series = [one[~np.isnan(one).all(1)] for one in samples.X]  # Arrays may be padded with NaN.
+    spans = [(i, at) for i, one in enumerate(series) for at in range(0, len(one) - window + 1, hop)]
+    if not spans:
+        longest = max(map(len, series))
+        raise ValueError(f"--window is {window:,}, but the longest recording has {longest:,} rows.")
+    if short := sum(len(one) < window for one in series):
+        notes.append(f"Left out {short:,} recordings that are shorter than the window.")
+
+    origins = samples.origins
+    if not origins and len(series) > 1:
+        origins = {"series": range(1, len(series) + 1)}
+    origins = {name: [cells[i] for i, _ in spans] for name, cells in origins.items()}
+    frames = samples.frames or {"row": [np.arange(1, len(one) + 1) for one in series]}
+    for name, places in frames.items():
+        origins[f"first {name}"] = [places[i][at] for i, at in spans]
+        origins[f"last {name}"] = [places[i][at + window - 1] for i, at in spans]
+    return Samples([series[i][at : at + window] for i, at in spans], origins=origins)

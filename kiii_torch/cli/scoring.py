@@ -1,58 +1,73 @@
 """The cross-validated comparison that ``kiii fit`` prints."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 from tqdm import tqdm
 
+from kiii_torch.cli.folds import Grouping, choose_grouping, lone_classes, split
+from kiii_torch.readers.recordings import resampled
+from kiii_torch.readers.samples import Samples
+
 _SAMPLES = 3000  # The SVM's time grows with the square of this.
 _SVM_FRAMES = 500
 
 
-def _flattened(series: list[np.ndarray]) -> np.ndarray:
-    """Series resampled to one length, as the rows of a table."""
-    series = [one[~np.isnan(one).all(1)] for one in series]
-    grid = np.linspace(0, 1, min(_SVM_FRAMES, int(np.median([len(one) for one in series]))))
-    rows = ([np.interp(grid, np.linspace(0, 1, len(one)), c) for c in one.T] for one in series)
-    return np.array([np.concatenate(row) for row in rows])
-
-
-def compare(model: Any, X: Any, y: np.ndarray, folds: int, seed: int) -> str:
+def compare(model: Any, samples: Samples, folds: int, seed: int, shuffle: bool) -> str:
     """The scores of a model, of the same with its network bypassed, and of an RBF SVM."""
-    classify, total = is_classifier(model), len(y)
-    rows = np.sort(np.random.default_rng(seed).permutation(total)[:_SAMPLES])
-    y, series = y[rows], isinstance(X, list)
-    X = np.fromiter((X[row] for row in rows), object) if series else X[rows]
-    sizes = np.unique(y, return_counts=True)[1] if classify else np.array([len(y) // 2])
-    if np.median(sizes) < 2 or (classify and (sizes > 1).sum() < 2):
-        return "Too few samples to cross-validate."
-    folds = min(folds, sizes.max())
+    groups, unit, reason = Grouping() if shuffle else choose_grouping(samples)
+    lines = [reason] if reason else []
+    if groups is not None and (lone := lone_classes(samples.y, groups)):
+        lines.append(
+            f"No honest score exists: there is only one {unit} for {lone}, so a model could learn "
+            "that in place of the class. Record each class at least twice. If the samples are "
+            "independent, pass --shuffle."
+        )
+        return "\n".join(lines)
 
-    svm = SVC() if classify else TransformedTargetRegressor(SVR(), transformer=StandardScaler())
+    total = len(samples.y)
+    rows = np.sort(np.random.default_rng(seed).permutation(total)[:_SAMPLES])
+    part = samples.take(rows)
+    splits = split(part.y, None if groups is None else groups[rows], folds, seed)
+    classify = is_classifier(model)
+    if not splits or (classify and any(len(set(part.y[train])) < 2 for train, _ in splits)):
+        return "\n".join([*lines, f"Too few {'groups' if unit else 'samples'} to cross-validate."])
+
+    lines.append(
+        f"{len(splits)}-fold cross-validated {'accuracy' if classify else 'R^2'}"
+        + f" on {len(rows):,} of the {total:,} samples" * (len(rows) < total)
+        + f", holding out each {unit} whole" * bool(unit)
+        + ":"
+    )
+    for name, guesses in _held_out_predictions(model, part, splits).items():
+        score = accuracy_score(part.y, guesses) if classify else r2_score(part.y, guesses)
+        lines.append(f"  {name:<14}{score:>7{'.1%' if classify else '.3f'}}")
+    if groups is not None and (count := len(np.unique(groups))) < 20:
+        lines.append(f"There are only {count} such groups, so these scores are rough.")
+    return "\n".join(lines)
+
+
+def _held_out_predictions(
+    model: Any, samples: Samples, splits: list[tuple[np.ndarray, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    X, table, y = samples.X, samples.X, samples.y
+    if isinstance(X, list):
+        table = resampled(X, min(_SVM_FRAMES, int(np.median([len(one) for one in X]))))
+        X = np.fromiter(X, object)
+    svr = TransformedTargetRegressor(SVR(), transformer=StandardScaler())
     rivals = {
         "KIII": (model, X),
         "KIII bypassed": (clone(model).set_params(bypass=True), X),
-        "RBF SVM": (make_pipeline(StandardScaler(), svm), _flattened(list(X)) if series else X),
+        "RBF SVM": (make_pipeline(StandardScaler(), SVC() if is_classifier(model) else svr), table),
     }
-    splitter = (StratifiedKFold if classify else KFold)(folds, shuffle=True, random_state=seed)
-    with warnings.catch_warnings(action="ignore"):  # About classes with fewer samples than folds
-        splits = list(splitter.split(rows, y))
     predictions = {name: np.empty_like(y) for name in rivals}
     for train, test in tqdm(splits, "Folds", disable=None, leave=False):
         for name, (rival, data) in rivals.items():
             predictions[name][test] = clone(rival).fit(data[train], y[train]).predict(data[test])
-
-    part = f" on {len(y):,} of the {total:,} samples" * (len(y) < total)
-    lines = [f"{folds}-fold cross-validated {'accuracy' if classify else 'R^2'}{part}:"]
-    for name, guesses in predictions.items():
-        score = f"{accuracy_score(y, guesses):.1%}" if classify else f"{r2_score(y, guesses):.3f}"
-        lines.append(f"  {name:<14}{score:>7}")
-    return "\n".join(lines)
+    return predictions

@@ -1,5 +1,6 @@
 """``kiii simulate``"""
 
+import zipfile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from tqdm import tqdm
 from kiii_torch import arguments, files, networks
 from kiii_torch.analysis import trials
 from kiii_torch.analysis.page import PHASES, draw_page, summarise
+from kiii_torch.cli import output
 from kiii_torch.networks import KSet, Noise
 from kiii_torch.wiring import KIII_WIRING, KIIIParams
 
@@ -33,6 +35,7 @@ def simulate(
     max_step: float = 0.5,
     seed: int = 0,
     device: str = "cpu",
+    overwrite: bool = False,
 ) -> None:
     """Run rest, stimulus and rest. Save the traces, draw them, and print a summary.
 
@@ -53,13 +56,13 @@ def simulate(
         max_step: The longest step of the integration, in ms.
         seed: Of the noise.
         device: Where the network runs.
+        overwrite: Replace files that this command did not write.
     """
     figure = figure or files.writable(out).with_suffix(".png")
-    kind = figure.suffix[1:].lower()
-    if kind not in ("png", "pdf", "svg"):
-        raise ValueError(f"The figure must be a .png, .pdf or .svg file, not {figure}.")
     if files.writable(out).resolve() == files.writable(figure).resolve():
         raise ValueError(f"The traces and the figure cannot both be {out}. End --out in .npz.")
+    files.replaceable(out, _is_simulation, overwrite)
+    output.check_figure(figure, "simulate", overwrite)
 
     if channels is None:
         channels = len(pattern) if pattern and len(pattern) > 1 else 8
@@ -81,11 +84,20 @@ def simulate(
     with files.atomic(out) as file:
         time = dt * np.arange(1, len(inputs) + 1)
         np.savez(file, time=time, R=inputs.numpy(force=True), **arrays)
-    with files.atomic(figure) as file:
-        shown = {name: traces[name] for name in _portrayed(net)}
-        draw_page(shown, lengths, dt, model).savefig(file, format=kind, dpi=110)
+    shown = {name: traces[name] for name in _portrayed(net)}
+    output.save_figure(draw_page(shown, lengths, dt, model), figure, "simulate")
     print(summarise(traces[names[0]], lengths, dt))
     print(f"Wrote {out} and {figure}.")
+
+
+def _is_simulation(path: Path) -> bool:
+    """Whether a file has the time, the input and nodes' traces, and nothing else."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    outputs = {"M1", "X", "X1"}
+    return names[:2] == ["time", "R"] and bool(outputs.intersection(names[2:3]))
 
 
 def _network(model: str, channels: int, params: dict[str, float], options: dict[str, Any]) -> KSet:

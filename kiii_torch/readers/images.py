@@ -1,17 +1,22 @@
 """Photographs as people have them."""
 
 import os
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
+from torch.nn.functional import interpolate
+
+LONGEST_SIDE = 64
 
 
 def read_image(path: str | os.PathLike[str], grey: bool = False) -> Tensor:
     """An image as float32 in [0, 1]: (1, H, W) if it is grey or `grey` is set, else (3, H, W).
 
-    It is turned upright by its EXIF tag, and whatever is transparent shows white.
+    It is turned upright by its EXIF tag. Whatever is transparent shows white, or black if the rest
+    of the image is so light that it would vanish on white.
     """
     try:
         # Given a name, Pillow maps the file into memory, and then scrambles a rotated TIFF.
@@ -30,7 +35,33 @@ def read_image(path: str | os.PathLike[str], grey: bool = False) -> Tensor:
         return torch.from_numpy(pixels)
     mode = "L" if grey or image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = _opaque(image.convert("RGBA"))
     return torch.from_numpy(
         np.atleast_3d(np.asarray(image.convert(mode), np.float32)) / 255
     ).permute(2, 0, 1)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    grey, alpha = np.asarray(image.convert("LA")).transpose(2, 0, 1)
+    light = alpha.any() and grey[alpha > alpha.max() // 2].min() > 200
+    return Image.alpha_composite(
+        Image.new("RGBA", image.size, "black" if light else "white"), image
+    )
+
+
+def working_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
+    """The median height and width of some images, reduced until neither is over LONGEST_SIDE."""
+    height, width = np.median(list(shapes), axis=0)
+    factor = min(1, LONGEST_SIDE / max(height, width))
+    return max(1, round(height * factor)), max(1, round(width * factor))
+
+
+def flatten_images(images: Iterable[Tensor | np.ndarray], shape: Sequence[int]) -> np.ndarray:
+    """(images, height * width) from grey (height, width) images of any size, resized to `shape`."""
+    tensors = (torch.from_numpy(np.asarray(image).astype(np.float32)) for image in images)
+    resized = (
+        interpolate(t[None, None], tuple(shape), mode="bilinear", antialias=True) for t in tensors
+    )
+    return np.fromiter(
+        (one.numpy().ravel() for one in resized), (np.float32, (shape[0] * shape[1],))
+    )

@@ -1,142 +1,182 @@
-"""Samples from any file or folder that the commands take, for training and then for prediction."""
+"""Opening any file or folder that the commands take, and the steps from there to samples."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
 
 from kiii_torch.readers import folders
-from kiii_torch.readers.arrays import open_npy, read_npz
-from kiii_torch.readers.tables import Format, Table, is_number
+from kiii_torch.readers.arrays import read_arrays
+from kiii_torch.readers.formats import Format
+from kiii_torch.readers.images import flatten_images, read_image
+from kiii_torch.readers.labels import clean_labels, labelled_rows, spread_labels
+from kiii_torch.readers.recordings import split_recordings
+from kiii_torch.readers.tables import Table, join_tables, read_table
+
+Arrays = dict[str, np.ndarray]
 
 
-class Samples(NamedTuple):
+@dataclass
+class Samples:
     """What was read.
 
     Attributes:
         X: A (samples, features) array, or a list of (time, channels) series.
-        y: The labels, where they were asked for.
-        layout: Plain data that lets `read_like` find the same features in another file: the
-            "names" and "positions" of a table's feature columns, its "width", and its "target"
-            column; or the "image_shape".
-        paths: The file of each image.
+        y: The labels, where they were asked for. Quantities are floats, and classes are not.
+        layout: Plain data that is saved with a model, to find the same features in another file.
+            For a table it has the "names", "positions" and "encodings" of the feature columns, the
+            "width", the "target" and "target_name", the "recording" and "time" columns, and
+            "no_identifiers" if no feature can be a counter or a clock. For images it has the
+            "image_shape" and the value of "white".
+        origins: Named columns that say where each sample came from, such as its file.
+        frames: For series from a table, named columns with an array for each series that says where
+            each frame came from.
+        groups: For each sample, a group whose samples must not be split between folds.
+        grouped_by: What the groups are, for a report.
+        clock: For each row, the value of a column that may give the order in which it was taken.
+        logged: Whether the table has a column of times.
     """
 
     X: Any
-    y: Any
-    layout: dict[str, Any]
-    paths: list[Path] | None = None
+    y: Any = None
+    layout: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, Any] = field(default_factory=dict)
+    frames: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    groups: np.ndarray | None = None
+    grouped_by: str = ""
+    clock: np.ndarray | None = None
+    logged: bool = False
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        """Only some of the samples, with their labels, layout and groups."""
+        X = [self.X[row] for row in rows] if isinstance(self.X, list) else self.X[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        return Samples(X, self.y[rows], self.layout, groups=groups, grouped_by=self.grouped_by)
 
 
-def _kind(path: Path) -> str:
-    if not path.exists():
+@dataclass
+class Images:
+    """Image files, and the folder that holds their classes' folders."""
+
+    folder: Path
+    paths: list[Path]
+
+    def samples(self, layout: dict[str, Any]) -> Samples:
+        """The images as rows of grey pixels, in the layout's shape and range."""
+        paths = tqdm(self.paths, "Images", disable=None, leave=False)
+        X = flatten_images((read_image(p, grey=True)[0] for p in paths), layout["image_shape"])
+        origins = {"file": list(map(str, self.paths))}
+        return Samples(X * layout.get("white", 1), None, layout, origins)
+
+
+def open_data(
+    path: Path,
+    form: Format,
+    notes: list[str],
+    *,
+    split: str = "",
+    kind: str | None = None,
+    names: tuple[str, ...] = (),
+) -> Table | Images | Arrays:
+    """A table, which may be a folder's tables end to end, or image files, or NumPy arrays.
+
+    Args:
+        path: A file, a folder, or "-" for the standard input.
+        form: The table flags.
+        notes: A list that gets a sentence for each thing that the user should know.
+        split: "train" or "test" if a folder's subfolders give the labels. If it is divided for
+            training and testing, that part is read.
+        kind: "image" or "table", if a model needs one of those.
+        names: The columns of a table, or the arrays of an .npz, that are needed.
+    """
+    if str(path) != "-" and not path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     if path.is_dir():
-        return "images"
-    if not path.is_file():
-        raise ValueError(f"{path} is a pipe or a device. Save the data to a file first.")
-    return {".npz": "npz", ".npy": "npy"}.get(path.suffix.lower(), "table")
+        folder = folders.choose_split(path, split, notes) if split else path
+        paths = folders.data_files(folder, kind, bool(split), notes)
+        if folders.file_kind(paths[0]) == "image":
+            return Images(folder, paths)
+        own_notes: list[str] = []
+        files = tqdm(paths, "Files", disable=None, leave=False)
+        table = join_tables(folder, [read_table(file, form, own_notes, names) for file in files])
+        notes += list(dict.fromkeys(own_notes))[:5]
+        return table
+    if path.suffix.lower() in (".npz", ".npy"):
+        return read_arrays(path, ["y", "lengths", "groups", *names])
+    if kind == "image" and folders.file_kind(path) == "image":
+        return Images(path.parent, [path])
+    return read_table(path, form, notes, names)
 
 
-def read_labelled(path: Path, form: Format, target: str | int, ignore: str | int) -> Samples:
-    """Training samples. A table's `target` column is its last one, unless it is named."""
-    kind = _kind(path)
-    if kind == "table":
-        return _labelled_table(Table(path, form), target, ignore, form)
-    if target != "" or ignore:
-        raise ValueError(f"--target and --ignore name the columns of a table, which {path} is not.")
-    if kind == "images":
-        paths = folders.image_files(path)
-        y, shape = folders.class_names(path, paths), folders.working_shape(paths[0])
-        return Samples(folders.read_pixels(paths, shape), y, {"image_shape": shape}, paths)
-    X, labels = read_npz(path) if kind == "npz" else (None, None)
-    if labels is None:
+def refuse_column_flags(path: Path, **flags: str | int) -> None:
+    """Raise an error if a flag that names columns was given for data that is not a table."""
+    if given := [name for name, value in flags.items() if value != ""]:
+        raise ValueError(f"--{given[0]} names columns of a table, which {path} is not.")
+
+
+def with_labels(samples: Samples, path: Path, source: Images | Arrays, notes: list[str]) -> Samples:
+    """The samples of images or arrays that have a label, with those labels. Integers stay so."""
+    if isinstance(source, Images):
+        cells = folders.class_names(source.folder, source.paths)
+    elif "y" not in source:
         raise ValueError(f"{path} has no labels. Save them too: numpy.savez(file, X=X, y=y).")
-    return Samples(X, labels, {})
+    elif source["y"].dtype.kind in "iub":
+        samples.y = source["y"]
+        return samples
+    else:
+        cells = source["y"].astype(str).tolist()
+    samples.y = clean_labels(cells, notes)
+    rows = labelled_rows(samples.y, "samples", notes)
+    return samples if len(rows) == len(cells) else samples.take(rows)
 
 
-def _labelled_table(table: Table, target: str | int, ignore: str | int, form: Format) -> Samples:
-    columns = table.columns(ignore)
-    label = max(columns, default=0) if target == "" else table.column(target)
-    samples = _features(table, [column for column in columns if column != label])
-    y = table.labels(label)
-    if form.header is None and not table.named and len(y) > 1:
-        lone_word = not is_number(y[0]) and y[0] not in y[1:]
-        if lone_word and len(set(y)) <= len(y) / 2:
-            raise ValueError(
-                f"{table.path}: {str(y[0])!r} labels only row 1. If that row is a header of "
-                "numbers, pass --header true; if it is a sample, --header false."
-            )
-    name = table.names[label] if table.named else None
-    layout = samples.layout | {"target": label, "target_name": name}
-    return Samples(samples.X, y, layout)
+def label_rows(
+    table: Table, target: int | None, by: list[int] | None, notes: list[str]
+) -> tuple[Table, np.ndarray]:
+    """The rows that have a label, and their labels.
+
+    Args:
+        table: The table.
+        target: The column of labels, or None for the folders that the files are in.
+        by: The columns that split the files into recordings, or None if the rows are the samples.
+        notes: A list that gets a sentence about labels that were merged or missing.
+    """
+    if target is None:
+        labels = clean_labels(folders.class_names(table.path, table.files), notes)
+        labels = labels[table.places["file"]]
+    else:
+        labels = clean_labels(table.columns[target].cells(), notes)
+    if by is not None:
+        spread_labels(table, labels, split_recordings(table, by, None, notes))
+    rows = labelled_rows(labels, "rows", notes)
+    return (table, labels) if len(rows) == len(table) else (table.take(rows), labels[rows])
 
 
-def _features(table: Table, columns: list[int]) -> Samples:
-    names = [table.names[column] for column in columns] if table.named else None
-    for name in names or ():
-        table.find(name)  # It refuses a name that two columns share.
-    layout = {"names": names, "positions": columns, "width": table.width}
-    return Samples(table.numbers(columns), None, layout)
+def table_samples(
+    table: Table,
+    X: np.ndarray,
+    labels: np.ndarray | None,
+    recordings: list[np.ndarray] | None,
+    copied: list[int],
+) -> Samples:
+    """A table's rows or `recordings` as samples, with the columns `copied` among their origins."""
+    rows, numbers = first_rows(table, recordings), table.places["row"]
+    samples = Samples(X, None if labels is None else labels[rows])
+    if recordings is not None:
+        samples.X = [X[frames] for frames in recordings]
+    elif numbers[-1] != len(table):  # Empty rows were skipped.
+        samples.origins["row"] = numbers
+    if table.path.is_dir():
+        samples.origins["file"] = [str(table.files[file]) for file in table.places["file"][rows]]
+    for index in copied:
+        column = table.columns[index]
+        name = (table.named and column.name) or f"column {index + 1}"
+        samples.origins[name] = np.array(column.cells(), object)[rows]
+    return samples
 
 
-def read_unlabelled(path: Path, form: Format, ignore: str | int) -> Samples:
-    """Every column of a table but those to `ignore`, or the rows of an array."""
-    if _kind(path) == "table":
-        table = Table(path, form)
-        return _features(table, table.columns(ignore))
-    if ignore:
-        raise ValueError(f"--ignore names the columns of a table, which {path} is not.")
-    return read_like(path, form, {})
-
-
-def read_like(path: Path, form: Format, layout: dict[str, Any]) -> Samples:
-    """Samples with the features of a `layout`. Columns go by name where both have names."""
-    kind, shape = _kind(path), layout.get("image_shape")
-    if kind == "images" or (shape and folders.is_image(path)):
-        if not shape:
-            raise ValueError(f"{path} is a folder, but the model was not fitted to image files.")
-        paths = folders.image_files(path) if kind == "images" else [path]
-        return Samples(folders.read_pixels(paths, tuple(shape)), None, layout, paths)
-    if kind != "table":
-        return Samples(read_npz(path)[0] if kind == "npz" else open_npy(path), None, layout)
-
-    names = layout.get("names")
-    if form.header is None and any(map(is_number, names or ())):
-        form = replace(form, header=True)
-    table = Table(path, form)
-    if not (names and table.named):
-        return Samples(table.numbers(_by_position(table, layout)), None, layout)
-    if missing := [repr(name) for name in names if table.find(name) is None]:
-        raise ValueError(
-            f"{path} lacks columns that the model needs: {', '.join(missing[:20])}. "
-            f"It has {', '.join(map(repr, table.names[:20]))}."
-        )
-    return Samples(table.numbers([table.column(name) for name in names]), None, layout)
-
-
-def _by_position(table: Table, layout: dict[str, Any]) -> list[int]:
-    """The features of a table laid out as in training, or without its target, or with only them."""
-    if "positions" not in layout and len(table.columns()) == layout["features"]:
-        return table.columns()
-    positions = layout.get("positions", range(layout["features"]))
-    width, target = layout.get("width"), layout.get("target")
-    if table.width == width:
-        return positions
-    if table.width == len(positions):
-        return list(range(table.width))
-    if target is not None and table.width + 1 == width:
-        return [position - (position > target) for position in positions]
-    raise ValueError(
-        f"{table.path} has {table.width} columns that cannot be matched by name, and the model "
-        f"needs {len(positions)} features. Check its --delimiter, or give only the features."
-    )
-
-
-def layout_of(model: Any) -> dict[str, Any]:
-    """The layout that a loaded model needs. It hands the check of the names over to `read_like`."""
-    layout = model.metadata_.get("layout", {}) | {"features": model.n_features_in_}
-    if (names := vars(model).pop("feature_names_in_", None)) is not None:
-        layout["names"] = list(names)
-    if len(shape := getattr(model, "image_shape", None) or ()) == 2:
-        layout["image_shape"] = shape
-    return layout
+def first_rows(table: Table, recordings: list[np.ndarray] | None) -> np.ndarray:
+    """The first row of each sample."""
+    return np.arange(len(table)) if recordings is None else np.array([r[0] for r in recordings])

@@ -1,212 +1,240 @@
-"""Tables of text. DuckDB works out the separator and the quoting, and this finds the numbers."""
+"""A table in memory: its named columns, and where each row came from."""
 
 import re
-import shutil
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from statistics import mode
+from typing import Self
 
-import duckdb
 import numpy as np
 
-_HEAD = 200  # The rows that decide where the header is
-_NUMBER_LIKE = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "whitespace": "\x1f"}  # The last is split afterwards.
-_MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a"}
+from kiii_torch.readers import formats
+from kiii_torch.readers.cells import decimal_mark, listed, to_numbers
+from kiii_torch.readers.header import find_header, name_key, with_row_names
+from kiii_torch.readers.text import HEAD, Rows
+
+_BLOCK_ROWS = 128  # Larger blocks keep so many lists alive that garbage collection dominates.
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|mean|average):?", re.IGNORECASE)
+_PLACE = np.dtype([("file", int), ("row", int), ("line", int)])
 
 
 @dataclass(frozen=True)
-class Format:
-    """What a table cannot always tell about itself. Each field is a flag of the commands."""
-
-    delimiter: str = ""
-    decimal: str = "."
-    header: bool | None = None
-    encoding: str = "utf-8"
-
-
-def is_number(cell: str) -> bool:
-    """Whether a cell looks like a number, whatever its decimal mark."""
-    return _NUMBER_LIKE.fullmatch(cell) is not None
-
-
-class Table:
-    """The cells of a file as typed, without its titles and empty rows.
+class Column:
+    """One column of a table.
 
     Attributes:
-        names: The header or, in a file without one, the positions "1", "2" and so on.
-        named: Whether the file has a header.
-        width: The number of columns, up to the last that is not blank.
+        name: Its name in the header or, if there is no header, its position from 1.
+        packed: The cells as typed, each followed by NUL. A list would take eight times the memory.
+        values: The cells as numbers, with NaN for those that are not.
     """
 
-    def __init__(self, path: Path, form: Format) -> None:
-        if form.decimal not in (".", ","):
-            raise ValueError(f"--decimal must be '.' or ',', not {form.decimal!r}.")
-        if not path.stat().st_size:
-            raise ValueError(f"{path} is empty.")
-        self.path, self._form = path, form
-        self._db = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._db.execute("SET enable_progress_bar = false")
-        try:
-            # Python decodes the text and evens out its line ends, which DuckDB is strict about.
-            with path.open(encoding=form.encoding) as text, TemporaryDirectory() as folder:
-                with Path(folder, "table").open("w", encoding="utf-8", newline="") as copy:
-                    shutil.copyfileobj(text, copy)
-                self._load(copy.name)
-        except (UnicodeError, LookupError) as error:
-            raise ValueError(
-                f"{path} is not {form.encoding} text. Save it as CSV, or name its --encoding, such "
-                f"as cp1252 or utf-16. ({error})"
-            ) from error
-        except duckdb.Error as error:
-            reason = " ".join(str(error).split("Possible")[0].split())[:300]
-            raise ValueError(
-                f"Cannot read {path} as a table. Check its quotes, or give --delimiter. {reason}"
-            ) from error
-        found = self._db.execute(f"FROM cells LIMIT {_HEAD}").fetchall()
-        head = [[cell.strip() for cell in row] for row in found]
-        self._start = self._count_titles(head)
-        head = head[self._start :]
-        if not head:
-            raise ValueError(f"{path} has no rows.")
-        self.named = self._has_header(head) if form.header is None else form.header
-        self.names = head[0] if self.named else [str(i + 1) for i in range(len(head[0]))]
-        self._start += self.named
-        self._by_folded_name = defaultdict(list)
-        for index, name in enumerate(self.names):
-            self._by_folded_name[name.casefold()].append(index)
-        used = self._db.execute("SELECT bool_or(trim(COLUMNS(*)) != '') FROM cells").fetchall()[0]
-        self._blank = {i for i, any_text in enumerate(used) if not any_text}
-        self.width = max(set(range(len(used))) - self._blank) + 1
-        if len(head) == self.named:
-            raise ValueError(f"{path} has a header but no rows.{self._hint(self.names[0])}")
+    name: str
+    packed: str
+    values: np.ndarray
 
-    def _load(self, file: str) -> None:
-        delimiter = self._form.delimiter
-        given = {"delimiter": _DELIMITERS.get(delimiter, delimiter)} if delimiter else {}
-        # Without null_padding, DuckDB would drop leading rows that are shorter than the rest.
-        rows = self._db.sql(
-            "FROM read_csv($file, header = false, comment = '', all_varchar = true, null_padding = "
-            f"true, sample_size = -1, parallel = false{', delim = $delimiter' * bool(given)})",
-            params={"file": file, **given},
-        )
-        if delimiter == "whitespace":
-            rows = rows.project(r"regexp_extract_all(#1, '\S+') AS cells")
-            width = rows.aggregate("max(len(cells))").fetchall()[0][0] or 1
-            rows = rows.project(", ".join(f"cells[{i + 1}]" for i in range(width)))
-        columns = [f"c{i}" for i in range(len(rows.columns))]
-        rows = rows.project(", ".join(f"coalesce(#{i + 1}, '') {c}" for i, c in enumerate(columns)))
-        rows.filter(f"trim(concat({', '.join(columns)})) != ''").to_table("cells")
+    def cells(self) -> list[str]:
+        """The cells as typed."""
+        return self.packed.split("\0")[:-1]
 
-    @staticmethod
-    def _count_titles(head: list[list[str]]) -> int:
-        """The leading rows that have no number, and fill fewer than half of the usual columns."""
-        filled = [sum(map(bool, row)) for row in head]
-        usual = sorted(filled)[len(filled) // 2] if head else 0
-        for count, row in enumerate(head):
-            if filled[count] > usual / 2 or (row and is_number(row[0])):
-                return count
-        return 0
+    def is_blank(self) -> bool:
+        """Whether all of the cells are empty."""
+        return len(self.packed) == len(self.values)
 
-    def _has_header(self, head: list[list[str]]) -> bool:
-        first, rest = head[0], head[1:]
-        numeric = [
-            i for i in range(len(first)) if 2 * sum(is_number(r[i]) for r in rest) >= len(rest)
+
+@dataclass(frozen=True)
+class Table:
+    """The data of one file, or of several end to end, without titles and empty rows.
+
+    Attributes:
+        path: The file, or the folder of the files.
+        columns: The columns, up to the last that has a name or a value.
+        named: Whether there is a header.
+        files: The files that were read.
+        places: For each row, its "file" as an index, its "line" in that file, and its "row", which
+            counts from 1 under the header and includes rows whose cells are all empty.
+    """
+
+    path: Path
+    columns: list[Column]
+    named: bool
+    files: list[Path]
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The table with only those rows, in that order."""
+        columns = [
+            Column(column.name, _pack(np.array(column.cells(), object)[rows]), column.values[rows])
+            for column in self.columns
         ]
-        words = [i for i in numeric if not is_number(first[i]) and first[i].lower() not in _MISSING]
-        numbers = [i for i in numeric if is_number(first[i])]
-        if words and numbers and rest:
-            raise ValueError(
-                f"{self.path}: row 1 has {first[words[0]]!r} in column {words[0] + 1}, and numbers "
-                "in others. If it is a header, pass --header true. If not, mend that cell."
-            )
-        return not numbers
+        return replace(self, columns=columns, places=self.places[rows])
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        indices = defaultdict(list)
+        for index, column in enumerate(self.columns):
+            indices[name_key(column.name)].append(index)
+        return indices
 
     def find(self, name: str) -> int | None:
-        """The column of that name or, failing that, of that name in another letter case."""
-        alike = self._by_folded_name.get(name.strip().casefold(), [])
-        for matches in ([i for i in alike if self.names[i] == name.strip()], alike):
-            if len(matches) > 1:
-                raise ValueError(
-                    f"{self.path} has {len(matches)} columns called {name!r}. Rename them."
-                )
-            if matches:
-                return matches[0]
-        return None
+        """The column of that name or, failing that, of that name in another case or spacing."""
+        alike = self._by_key.get(name_key(name), [])
+        matches = [i for i in alike if self.columns[i].name == name.strip()] or alike
+        if len(matches) > 1:
+            raise ValueError(
+                f"{self.path} has {len(matches)} columns called {name!r}. Rename them."
+            )
+        return matches[0] if matches else None
 
-    def column(self, name: str | int) -> int:
+    def index(self, name: str | int) -> int:
         """The column of that name, or at that position counted from 1."""
         index = self.find(str(name))
-        if index is None and str(name).isdecimal() and 1 <= int(name) <= len(self.names):
+        if index is None and str(name).isdecimal() and 1 <= int(name) <= len(self.columns):
             index = int(name) - 1
         if index is None:
-            raise ValueError(
-                f"{self.path} has no column {name!r}. It has {', '.join(self.names[:50])}."
-            )
+            names = listed((column.name for column in self.columns), 50)
+            raise ValueError(f"{self.path} has no column {name!r}. It has {names}.")
         return index
 
-    def columns(self, ignore: str | int = "") -> list[int]:
-        """All columns but those in the comma-separated `ignore`, blank ones and row names.
+    def indices(self, names: str | int) -> list[int]:
+        """The columns that a flag names, with commas between them."""
+        if names != "" and self.find(str(names)) is not None:  # A name may have a comma in it.
+            return [self.index(names)]
+        return [self.index(name.strip()) for name in str(names).split(",") if name.strip()]
 
-        Row names are a first column with no name in the header, as pandas and R write them.
-        """
-        dropped = {self.column(name) for name in str(ignore).split(",") if name} | self._blank
-        kept = [i for i, name in enumerate(self.names) if i not in dropped and (i or name)]
-        for i in kept:
-            if not self.names[i]:
-                raise ValueError(
-                    f"{self.path}: column {i + 1} has cells but no name in the header."
-                )
-        return kept
+    def title(self, index: int) -> str:
+        """What messages call a column."""
+        name = self.columns[index].name
+        return repr(name) if self.named and name else f"column {index + 1}"
 
-    def _select(self, expressions: list[str]) -> list[np.ndarray]:
-        named = ", ".join(f"{expression} AS r{i}" for i, expression in enumerate(expressions))
-        return list(
-            self._db.execute(f"SELECT {named} FROM cells OFFSET {self._start}")
-            .fetchnumpy()
-            .values()
-        )
+    def place(self, row: int) -> str:
+        """Where a row is in its file, for a message."""
+        file, number, line = self.places[row]
+        return f"{self.files[file]}, row {number}{f' (line {line})' * int(line != number)}"
 
-    def labels(self, column: int) -> np.ndarray:
-        """A column as typed, or an error if a cell is empty."""
-        labels = self._select([f"trim(c{column})"])[0].astype(str)
-        for row in np.flatnonzero(labels == "")[:1]:
-            raise self._bad_cell(row, column)
-        return labels
 
-    def numbers(self, columns: list[int]) -> np.ndarray:
-        """(rows, columns) of float64, or an error that names the first cell that is no number."""
-        if not columns:
+def _pack(cells: Iterable[str]) -> str:
+    return "\0".join([*cells, ""])
+
+
+def read_table(
+    path: Path, form: formats.Format, notes: list[str], names: Sequence[str] = ()
+) -> Table:
+    """The table in a file. What is skipped goes into `notes`, and `names` help to find a header."""
+    data = formats.read_bytes(path)
+    try:
+        rows = formats.read_rows(data, form, notes)
+        header, rest, head = _split_header(rows, form.header, list(names), notes)
+        packed, places = _pack_columns(rest, len(header or ()), formats.size_limit(len(data)))
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from error
+
+    with_commas = (c for text in packed if "," in text for c in text.split("\0") if "," in c)
+    has_commas = any("," in text for text in packed)
+    mark = form.decimal or (decimal_mark(chain(*head, with_commas)) if has_commas else ".")
+    titles = header or [str(i + 1) for i in range(len(packed))]
+    columns = [
+        Column(name, text, to_numbers(text.split("\0")[:-1], mark, bool(form.decimal)))
+        for name, text in zip_longest(titles, packed, fillvalue="")
+    ]
+    while columns[-1].is_blank() and not (header and columns[-1].name):
+        columns.pop()
+    table = Table(path, columns, header is not None, [path], places)
+    if not data.startswith(formats.ZIP):  # A workbook's cells cannot slip into the next column.
+        _check_width(table, max(len(header or ()), mode(map(len, head))))
+    return _without_total(table, notes)
+
+
+def _check_width(table: Table, width: int) -> None:
+    """Raise an error if a row has a cell beyond the width of the header and of most rows."""
+    for column in table.columns[width:]:
+        for row in np.flatnonzero(np.array(column.cells(), bool))[:1]:
             raise ValueError(
-                f"{self.path} has no columns to use as features: {len(self.names)} were found. If "
-                "its columns are aligned with spaces, pass --delimiter whitespace."
+                f"{table.place(row)} has more than the {width} cells of the other rows. Look for a "
+                "stray separator in it, or for text that needs quotes."
             )
-        # With decimal commas, a point may group thousands. It is refused, not guessed at.
-        text = "c{}" if self._form.decimal == "." else "translate(c{}, ',.', '.,')"
-        casts = [f"coalesce(TRY_CAST({text.format(i)} AS DOUBLE), 'nan')" for i in columns]
-        values = np.stack(self._select(casts), 1)
-        bad = ~np.isfinite(values)
-        if bad.any():
-            row, place = np.unravel_index(bad.argmax(), bad.shape)
-            raise self._bad_cell(row, columns[place], whole_column=bad[:, place].all())
-        return values
 
-    def _bad_cell(self, row: Any, column: int, whole_column: Any = False) -> ValueError:
-        cell = self._select([f"trim(c{column})"])[0][row]
-        problem = f"{cell[:60]!r} is not a finite number" if cell else "the cell is empty"
-        ignore = f" Leave that column out with --ignore {column + 1}, or make it the --target."
-        remedy = self._hint(cell) or (ignore if whole_column else " Mend it, or remove the row.")
-        place = f"row {row + 1}{' under the header' * self.named}, column {self.names[column]!r}"
-        return ValueError(f"{self.path}, {place}: {problem}.{remedy}")
 
-    def _hint(self, cell: str) -> str:
-        """The flag that would make sense of a cell, as a sentence to append."""
-        if ";" in cell:
-            return " If semicolons separate the columns, pass --delimiter ';'."
-        if len(cell.split()) > 2 and any(map(is_number, cell.split())):
-            return " If the columns are aligned with spaces, pass --delimiter whitespace."
-        if is_number(cell) and "," in cell and self._form.decimal == ".":
-            return " If that is a decimal comma, pass --decimal ','."
-        return ""
+def _split_header(
+    rows: Rows, header: bool | None, names: list[str], notes: list[str]
+) -> tuple[list[str] | None, Rows, list[list[str]]]:
+    """The header if there is one, the rows under it, and the first few of those."""
+    leading = list(islice(rows, 5 * HEAD))
+    filled = [(line, row) for line, row in leading if any(row)][:HEAD]
+    if not filled:
+        raise ValueError("it is empty.")
+    lines, head = map(list, zip(*filled))
+    top, start = find_header(head, lines, lines[0] == 0 or header, names)  # Parquet's is line 0.
+    if start == len(head):
+        raise ValueError("it has a header but no rows.")
+    if skipped := [line for i, line in enumerate(lines[:start]) if i != top]:
+        notes.append(
+            f"Skipped as titles or units: line{'s' * (len(skipped) > 1)} {listed(skipped)}."
+        )
+    under: Rows = chain((pair for pair in leading if not start or pair[0] > lines[start - 1]), rows)
+    if top is None:
+        return None, under, head[start:]
+    # Files that were joined end to end have their header again. It counts as an empty row.
+    under = ((line, [] if row == head[top] else row) for line, row in under)
+    return with_row_names(head[top], head[start:]), under, head[start:]
+
+
+def _pack_columns(rows: Rows, width: int, limit: int) -> tuple[list[str], np.ndarray]:
+    """The text of each of at least `width` columns, and the places of the rows with any text."""
+    parts: list[list[str]] = [[] for _ in range(width)]
+    places, numbered = [np.empty(0, _PLACE)], enumerate(rows, 1)
+    count = 0
+    while block := list(islice(numbered, _BLOCK_ROWS)):
+        filled = [row for _, (_, row) in block if any(row)]
+        places.append(np.array([(0, n, line) for n, (line, row) in block if any(row)], _PLACE))
+        width = max(len(parts), *map(len, filled), 0)
+        formats.check_size(formats.table_size(count + len(filled), width), limit)
+        parts += [["\0" * count] for _ in range(width - len(parts))]
+        count += len(filled)
+        for part, cells in zip_longest(parts, zip_longest(*filled, fillvalue="")):
+            part.append(_pack(cells or [""] * len(filled)))
+    return ["".join(part) for part in parts], np.concatenate(places)
+
+
+@np.errstate(all="ignore")
+def _without_total(table: Table, notes: list[str]) -> Table:
+    """The table without a last row that holds the sums or the means of the rows above it."""
+    count = len(table) - 1
+    numeric = [c.values for c in table.columns if abs(c.values[-1]) > 0]
+    last, sums = np.array([v[-1] for v in numeric]), np.array([np.nansum(v[:-1]) for v in numeric])
+    are_sums = np.isclose(last, sums, rtol=1e-3, atol=0)
+    cells = (c.packed[c.packed.rfind("\0", 0, -1) + 1 : -1] for c in table.columns)
+    if any(_TOTAL.fullmatch(cell) for cell in cells):
+        total = are_sums.any() or (numeric and np.allclose(last * count, sums, rtol=1e-2, atol=0))
+    else:
+        total = len(numeric) > 1 and are_sums.all() and count > 9
+    if not total or count < 2:
+        return table
+    notes.append(f"Skipped as a summary of the rows above it: {table.place(-1)}.")
+    return table.take(np.arange(count))
+
+
+def join_tables(folder: Path, tables: list[Table]) -> Table:
+    """Tables end to end, with the columns that at least half of them have, matched by name."""
+    names = {name_key(c.name): c.name for table in reversed(tables) for c in table.columns}
+    counts = Counter(name_key(column.name) for table in tables for column in table.columns)
+    columns = []
+    for name in (names[key] for key, count in counts.items() if 2 * count >= len(tables)):
+        parts = [
+            Column(name, "\0" * len(table), np.full(len(table), np.nan))
+            if (index := table.find(name)) is None
+            else table.columns[index]
+            for table in tables
+        ]
+        values = np.concatenate([part.values for part in parts])
+        columns.append(Column(name, "".join(part.packed for part in parts), values))
+    places = np.concatenate([table.places for table in tables])
+    places["file"] = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    named = 2 * sum(table.named for table in tables) >= len(tables)
+    return Table(folder, columns, named, [table.path for table in tables], places)

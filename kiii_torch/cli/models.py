@@ -1,0 +1,54 @@
+"""Saved models as the commands use them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from sklearn.base import is_regressor
+from tqdm import tqdm
+
+from kiii_torch.estimators import KIIISeriesClassifier, load
+
+_BLOCK = 8192
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file's header says that it is a model of this package."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get("format") == "kiii_torch"
+    except SafetensorError:
+        return False
+
+
+def load_predictor(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
+    """A classifier or regressor, and the layout of the data that it needs."""
+    model = load(path, device)
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{path} holds a transformer. Use it with kiii features --model.")
+    return model, layout_of(model)
+
+
+def layout_of(model: Any) -> dict[str, Any]:
+    """The layout that a loaded model needs. The reader takes over the check of column names."""
+    metadata = model.metadata_ if isinstance(model.metadata_, dict) else {}
+    layout = dict(metadata.get("layout", {}))
+    if (names := vars(model).pop("feature_names_in_", None)) is not None:
+        layout.setdefault("names", list(names))
+    if "image_shape" in layout:
+        layout.setdefault("white", 1)
+    elif len(shape := getattr(model, "image_shape", None) or ()) == 2:
+        layout["image_shape"] = shape
+    return layout | {
+        "features": model.n_features_in_,
+        "series": isinstance(model, KIIISeriesClassifier) or "frames" in layout,
+        "quantity": is_regressor(model),
+    }
+
+
+def in_blocks(method: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
+    """A model's method on all of the samples, with a progress bar."""
+    starts = tqdm(range(0, len(X), _BLOCK), "Blocks", disable=None, leave=False, delay=1)
+    return np.concatenate([method(X[start : start + _BLOCK]) for start in starts])

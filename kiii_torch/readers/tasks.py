@@ -1,0 +1,91 @@
+"""Deciding between classification and regression. The labels of a regression become floats."""
+
+from pathlib import Path
+
+import numpy as np
+
+from kiii_torch.readers import targets
+from kiii_torch.readers.cells import to_numbers
+from kiii_torch.readers.columns import is_numeric
+from kiii_torch.readers.samples import Samples
+from kiii_torch.readers.tables import Table
+
+
+def set_array_task(samples: Samples, path: Path, task: str) -> None:
+    """Settle the task for labels from an .npz or from the names of folders."""
+    cells = samples.y.astype(str)
+    values = to_numbers(cells.tolist())
+    numeric = not np.isnan(values).any()
+    rows = not isinstance(samples.X, list) and "image_shape" not in samples.layout
+    if task == "regress" and not numeric:
+        raise ValueError(f"{path}: the label {str(cells[np.isnan(values)][0])!r} is not a number.")
+    if task == "regress" or (
+        task == "auto" and numeric and rows and is_quantity(values, samples.X)
+    ):
+        samples.y = values
+    elif task == "auto" and path.is_file() and _nearly_all_distinct(cells):
+        raise ValueError(
+            f"{path}: y has {len(set(cells)):,} classes for {len(cells):,} samples. If that is "
+            "right, pass --task classify. If y is a quantity, --task regress."
+        )
+
+
+def set_table_task(
+    samples: Samples, table: Table, target: int, features: list[int], task: str, chosen: bool
+) -> None:
+    """Settle the task for a target column, and refuse an unlikely one that was not `chosen`."""
+    column, series = table.columns[target], isinstance(samples.X, list)
+    count, quantity = len(set(samples.y)), task == "regress"
+    if task == "auto" and not series and is_numeric(column):
+        if count > 20:  # A few words among so many numbers are mistakes, and this reports them.
+            targets.target_values(table, target)
+        codes = targets.has_label_name(column.name) and not np.any(column.values % 1 > 0)
+        quantity = not (codes or np.isnan(column.values).any()) and is_quantity(
+            column.values, samples.X
+        )
+    others = [index for index in range(len(table.columns)) if index != target]
+    guessed = task == "auto" and not chosen
+    if guessed and (doubt := targets.doubt_about_default(table, target, features, quantity)):
+        raise targets.wrong_default(table, target, others, doubt)
+
+    subject = f"{table.path}: the target, {table.title(target)},"
+    if quantity and not series:
+        samples.y = targets.target_values(table, target)
+    elif count == 1:
+        raise ValueError(f"{subject} has only one class. {targets.suggestion(table, others)}")
+    elif task == "auto" and _nearly_all_distinct(samples.y):
+        raise ValueError(
+            f"{subject} has {count:,} classes for {len(samples.y):,} samples. "
+            f"{targets.suggestion(table, others)} If it is right, pass --task classify."
+        )
+
+
+def _nearly_all_distinct(labels: np.ndarray) -> bool:
+    return len(set(labels)) > max(4, 0.6 * len(labels))
+
+
+def is_quantity(y: np.ndarray, X: np.ndarray) -> bool:
+    """Whether a numeric target is a quantity, and not a set of classes with numbers for names."""
+    values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if len(values) > max(4, len(y) / 2):
+        return True
+    fractions, from_start = np.any(values % 1), values[0] in (0, 1)
+    if len(values) <= 10 or (len(values) <= 20 and (fractions or from_start)):
+        return False
+    if fractions:
+        return True
+    if from_start and np.all(np.diff(values) == 1) and counts.min() >= 0.9 * counts.max():
+        return False
+
+    # The mean sample moves smoothly with a quantity, and jumps from one class to the next.
+    X = X[:, :: X.shape[1] // 256 + 1]
+    X = (X - X.mean(0)) / (X.std(0) + 1e-300)
+    means = np.stack([np.bincount(codes, column) / counts for column in X.T], 1)
+    within = np.square(X - means[codes]).sum() / (len(y) - len(values))
+    weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
+    # Each of these is 1 if the samples do not depend on the target.
+    jumps = np.mean(weights * np.square(np.diff(means, axis=0)).sum(1)) / (within + 1e-300)
+    spread = np.mean(counts * np.square(means).sum(1)) / (within + 1e-300)
+    if spread < 2:
+        return len(values) > 20
+    return bool(jumps - 1 < (spread - 1) / 2)

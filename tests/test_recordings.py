@@ -1,0 +1,124 @@
+"""Recordings on the command line: a folder of tables, or one long table."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import rows, run
+
+from kiii_torch import read_features
+from kiii_torch.readers.formats import Format
+from kiii_torch.readers.recordings import resampled
+from kiii_torch.readers.training import Choices, read_training
+
+SMELLS = ["clove"] * 3 + ["mint"] * 3
+
+
+def recording(number, smell, frames=None):
+    time = np.arange(frames or 30 + number)
+    phase = (0.3 if smell == "clove" else 1.2) * time + number
+    return pd.DataFrame({"time": time / 10, "s1": np.sin(phase), "s2": 100 + np.cos(phase) ** 2})
+
+
+RECORDINGS = [recording(number, smell) for number, smell in enumerate(SMELLS)]
+LONG = pd.concat(one.assign(take=f"t{i}", smell=SMELLS[i]) for i, one in enumerate(RECORDINGS))
+
+
+@pytest.fixture(autouse=True)
+def _data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    LONG.to_csv("long.csv", index=False)
+    for number, (one, smell) in enumerate(zip(RECORDINGS, SMELLS)):
+        Path("smells", smell).mkdir(parents=True, exist_ok=True)
+        one = one.assign(code=len(smell))
+        if number % 2:
+            one = one[["s2", "code", "time", "s1"]].rename(columns=str.upper)
+        one.to_csv(f"smells/{smell}/{number}.csv", index=False, sep=",;\t"[number % 3])
+    Path("smells/mint/README.txt").write_text("Recorded in May.")
+
+
+def read(path, **flags):
+    return read_training(Path(path), Format(**flags), Choices(), [])
+
+
+def test_a_folder_and_a_long_table_in_any_order_give_the_same_series():
+    LONG.sample(frac=1, random_state=0).sort_values("take").to_csv("shuffled.csv", index=False)
+    LONG.sort_values("time", kind="stable").to_csv("interleaved.csv", index=False)
+    for samples in (
+        read("smells"),
+        read("long.csv", recording="take"),
+        read("shuffled.csv", recording="take", time="time"),
+        read("interleaved.csv", recording="take", time="time"),
+    ):
+        assert samples.y.tolist() == SMELLS
+        assert [one.tolist() for one in samples.X] == [r.values[:, 1:].tolist() for r in RECORDINGS]
+
+
+def test_a_model_of_recordings_reads_them_in_every_form():
+    assert "6 series of 2 channels" in run("fit long.csv --recording take --time time --folds 0")
+    assert rows(run("predict model.kiii long.csv"))[1:] == [
+        [s, f"t{i}"] for i, s in enumerate(SMELLS)
+    ]
+    _, *predicted = rows(run("predict model.kiii smells"))
+    assert predicted == [[s, f"smells/{s}/{i}.csv"] for i, s in enumerate(SMELLS)]
+    assert rows(run("predict model.kiii smells/mint/3.csv")) == [["smell"], ["mint"]]
+    for data in ("smells", "long.csv"):
+        assert "Accuracy 100.0% on 6 samples" in run(f"evaluate model.kiii {data}")
+
+
+def test_a_flat_folder_takes_its_labels_from_a_column():
+    Path("flat").mkdir()
+    for take, one in LONG.groupby("take"):
+        one.to_csv(f"flat/{take}.csv", index=False)
+    assert "6 series of 2 channels" in run("fit flat --target smell --folds 0")
+    assert "Accuracy 100.0% on 6 samples" in run("evaluate model.kiii flat")
+
+
+def test_a_long_log_is_labelled_window_by_window():
+    run("fit smells --folds 0")
+    log = pd.concat([recording(7, "mint", 60), recording(8, "clove", 70)]).assign(time=range(130))
+    log.to_csv("log.csv", index=False)
+    header, *windows = rows(run("predict model.kiii log.csv --window 30 --time time"))
+    assert header == ["prediction", "first row", "last row", "first time", "last time"]
+    assert [row[0] for row in windows] == ["mint", "mint", "clove", "clove"]
+    assert windows[1][1:] == ["31", "60", "30", "59"]
+    assert len(rows(run("predict model.kiii log.csv --window 30 --hop 10"))) == 1 + 11
+    assert "has 130 rows" in run("predict model.kiii log.csv --window 131", 1)
+
+
+def test_features_give_a_row_for_each_recording():
+    run("features smells --out first")
+    run("features long.csv --recording take --out second --model first/settings/transformer.kiii")
+    assert len(read_features("first")) == 6
+    np.testing.assert_array_equal(read_features("first"), read_features("second"))
+    assert Path("second/samples.csv").read_text().split() == ["take", *LONG["take"].unique()]
+
+
+def test_resampling_averages_equal_stretches():
+    series = np.array([[1, 10], [3, 10], [5, 20], [7, 40], [np.nan, np.nan]])
+    assert resampled([series], 2).tolist() == [[2, 6, 10, 30]]
+
+
+def test_without_the_flag_a_recording_still_stays_in_one_fold():
+    samples = read("long.csv")
+    assert samples.layout["names"] == ["s1", "s2"]
+    assert samples.groups.tolist() == pd.factorize(LONG["take"])[0].tolist()
+
+
+def test_one_recording_of_each_class_gives_no_score_even_if_its_number_is_ignored():
+    LONG[LONG["take"].isin(["t0", "t5"])].to_csv("two.csv", index=False)
+    assert "only one value of 'take' for 'clove', 'mint'" in run("fit two.csv --ignore take")
+
+
+def test_recordings_that_share_a_number_are_not_joined():
+    run("fit smells --folds 0")
+    LONG.assign(take=pd.factorize(LONG["take"])[0] % 3).to_csv("reused.csv", index=False)
+    assert "label changes from 'clove' to 'mint'" in run("fit reused.csv --recording take", 1)
+    assert "starts again" in run("predict model.kiii reused.csv --recording take --time time", 1)
+    assert "6 series" in run("fit reused.csv --recording take,smell --target smell --folds 0")
+
+
+def test_a_file_that_lacks_a_channel_is_named():
+    RECORDINGS[0].drop(columns="s2").to_csv("smells/mint/9.csv", index=False)
+    assert "9.csv, row 1 (line 2), column 's2': the file has no values" in run("fit smells", 1)
