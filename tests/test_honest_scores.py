@@ -98,6 +98,13 @@ def test_random_walks_score_well_only_in_shuffled_folds():
     assert scores(walks("xyzyzxzxy"), "--shuffle")[0] > 80
 
 
+def test_a_log_keeps_its_score_only_if_the_classes_differ_by_more_than_drift():
+    table = walks("xyzxyzxyz")
+    assert scores(table.assign(s0=table.s0 + 99 * pd.factorize(table.kind)[0]))[0] > 90
+    table.assign(s0=np.arange(180) + table.s0)[["s0", "kind"]].to_csv("table.csv", index=False)
+    assert "every model does worse than chance" in run("fit table.csv --include s0")
+
+
 def test_a_class_with_one_run_has_no_score():
     walks("xyzxy").to_csv("table.csv", index=False)
     report = run("fit table.csv")

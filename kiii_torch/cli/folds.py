@@ -15,6 +15,8 @@ from kiii_torch.cli.likeness import Likeness, measure_likeness
 from kiii_torch.readers.cells import listed
 from kiii_torch.readers.samples import Samples
 
+RUN = "run of consecutive rows"
+
 # Of seven UCI tables that are sorted by class, sonar is the highest, at 0.46, 0.76 and 0.11.
 _LOGGER, _SUSPECT = Likeness(0.55, 0.8, 0.17), Likeness(0.25, 0.5, 0.1)
 
@@ -54,7 +56,7 @@ def choose_grouping(samples: Samples) -> Grouping:
         certain = found.exceeds(_LOGGER) or samples.logged
         length = len(y) / (runs.max() + 1)  # In short runs, few neighbours share a label.
         if (certain and length >= 2) or (length >= 5 and not lone_classes(y, runs)):
-            return Grouping(runs, "run of consecutive rows", f"{likeness}, as in a log.")
+            return Grouping(runs, RUN, f"{likeness}, as in a log.")
         if length >= 5:
             caveat = "If they were logged in sequence, the score is too high: pass --groups."
             return Grouping(reason=f"{likeness}, though less than in most logs. {caveat}")

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 from tqdm import tqdm
 
-from kiii_torch.cli.folds import Grouping, choose_grouping, lone_classes, split
+from kiii_torch.cli.folds import RUN, Grouping, choose_grouping, lone_classes, split
 from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.samples import Samples
 
@@ -39,15 +39,27 @@ def compare(model: Any, samples: Samples, folds: int, seed: int, shuffle: bool) 
     if not splits or (classify and any(len(set(part.y[train])) < 2 for train, _ in splits)):
         return "\n".join([*lines, f"Too few {'groups' if unit else 'samples'} to cross-validate."])
 
+    measure = accuracy_score if classify else r2_score
+    predictions = _held_out_predictions(model, part, splits)
+    scores = {name: measure(part.y, guesses) for name, guesses in predictions.items()}
+    counts = np.unique(part.y, return_counts=True)[1]
+    if classify and unit == RUN and max(scores.values()) < 0.8 / len(counts):
+        lines.append(
+            "No honest score exists: with each run held out whole, every model does worse than "
+            "chance. The features follow the drift from run to run, and not the class. On new "
+            f"data, expect no more than guessing gives, which is {counts.max() / len(rows):.1%}."
+        )
+        return "\n".join(lines)
+
     lines.append(
         f"{len(splits)}-fold cross-validated {'accuracy' if classify else 'R^2'}"
         + f" on {len(rows):,} of the {total:,} samples" * (len(rows) < total)
         + f", holding out each {unit} whole" * bool(unit)
         + ":"
     )
-    for name, guesses in _held_out_predictions(model, part, splits).items():
-        score = accuracy_score(part.y, guesses) if classify else r2_score(part.y, guesses)
-        lines.append(f"  {name:<14}{score:>7{'.1%' if classify else '.3f'}}")
+    lines += [f"  {name:<14}{one:>7{'.1%' if classify else '.3f'}}" for name, one in scores.items()]
+    if classify and scores["KIII"] <= counts.max() / len(rows):
+        lines.append("The model is no better than always answering the commonest class.")
     if groups is not None and (count := len(np.unique(groups))) < 20:
         lines.append(f"There are only {count} such groups, so these scores are rough.")
     return "\n".join(lines)
