@@ -87,6 +87,7 @@ def _learn_singly(patterns):
 def _rank(rank, folder, shares):
     distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
     torch.save(_learn_singly(shares[rank]), folder / str(rank))
+    distributed.barrier()  # torch 2.6 can deadlock if it is still freeing an all_reduce's tensor.
     distributed.destroy_process_group()
 
 

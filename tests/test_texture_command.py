@@ -125,7 +125,8 @@ def test_every_mode_reads_as_the_same_greys(mode, suffix):
 @pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
 def test_16_bits_are_kept(suffix):
     deep = RAMP.astype(np.uint16) * 257 + 3
-    Image.fromarray(deep).save(f"a.{suffix}")
+    # Older Pillows write a 16-bit PGM only from 32-bit integers.
+    Image.fromarray(deep.astype(np.int32) if suffix == "pgm" else deep).save(f"a.{suffix}")
     np.testing.assert_allclose(read_image(f"a.{suffix}")[0], deep / 65535, atol=1e-6)
 
 
