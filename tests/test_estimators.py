@@ -8,21 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.fft import dctn
-from sklearn.datasets import load_digits, load_wine, make_classification, make_friedman1
+from sklearn.datasets import load_digits, load_wine, make_friedman1
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kiii_torch import KIIIClassifier, KIIIRegressor, KIIITransformer
-from kiii_torch.estimators import ImageDCT, readout
-from kiii_torch.estimators.circuit import Response
-from kiii_torch.estimators.ridge import Equations, Kernel, leave_one_out
-from kiii_torch.estimators.steps import through
-from kiii_torch.estimators.svm import SVM
+from kiii_torch import KII, KIIIClassifier, KIIIParams, KIIIRegressor, KIIITransformer
+from kiii_torch.estimators import ImageDCT
 
 WINE, KINDS = load_wine(return_X_y=True)
 
@@ -59,10 +54,43 @@ def test_outliers_offsets_and_constant_columns_do_little_harm():
 
 
 def test_the_receptors_stay_in_the_damped_range():
-    for steps in KIIIClassifier().fit(WINE, KINDS).views_:
-        at = [isinstance(step, Response) for step in steps].index(True)
-        receptors = steps[at].circuit.receptors(through(steps[:at], torch.tensor(WINE)))
+    model = KIIIClassifier(SVC()).fit(WINE, KINDS)
+    for signals in model.encoder_(WINE):
+        receptors = model.network_.network.receptors(signals)
         assert ((receptors > -1.2) & (receptors < 0)).float().mean() > 0.99
+
+
+def test_the_three_steps_run_alone_and_make_the_whole():
+    model = KIIIClassifier().fit(WINE, KINDS)
+    features = model.network_(model.encoder_(WINE)).numpy()
+    np.testing.assert_array_equal(model.readout_.predict_proba(features), model.predict_proba(WINE))
+
+
+def test_the_features_are_the_mean_output_of_the_chosen_network():
+    params, options = {"q": 4.0, "k": 2.0, "w_mg": -1.8}, {"rest": -1.0, "gain": 0.3}
+    model = KIIITransformer(wiring=KII().wiring, params=params, max_step=0.5, **options).fit(WINE)
+    receptors = 0.3 * model.encoder_(WINE)[0].float() - 1
+    means = KII(13, params, dt=4.0).present(receptors, 16).mean(1).double()
+    np.testing.assert_allclose(
+        model.transform(WINE)[:, :13], model.network_.scales[0](means), atol=1e-4
+    )
+
+
+def test_a_grid_search_can_study_the_network():
+    grid = {"rest": [-0.7, 0.1], "params": [KIIIParams(), {"a": 0.1}]}
+    search = GridSearchCV(KIIIClassifier(), grid, cv=2, scoring="neg_log_loss").fit(WINE, KINDS)
+    assert len(set(search.cv_results_["mean_test_score"])) == 4
+
+
+def test_one_example_a_class_is_recalled_through_impulse_noise():
+    rng = np.random.RandomState(0)
+    X = (rng.uniform(0, 15, 72) + rng.normal(0, 3, (10, 72))).clip(0, 15)
+    model = KIIIClassifier().fit(X, np.arange(10))
+    assert model.predict_proba(X).max(1).min() > 0.8
+    noisy = np.where(rng.rand(300, 72) < 0.6, rng.uniform(0, 15, (300, 72)), X.repeat(30, 0))
+    nearest = np.abs(noisy[:, None] - X).sum(2).argmin(1)
+    truth = np.arange(10).repeat(30)
+    assert model.score(noisy, truth) > (nearest == truth).mean() - 0.03
 
 
 def test_the_bypass_changes_the_features_and_nothing_else():
@@ -106,42 +134,6 @@ def test_several_concentrations_in_their_own_units():
     assert held_out(KIIIRegressor(), X, np.column_stack([y * 1e-9, X[:, 0] * 1e9])) > 0.97
 
 
-def test_more_rows_than_centres_are_all_learned_from(monkeypatch):
-    X, y = make_classification(3000, 6, n_informative=5, n_redundant=0, random_state=0)
-    for name, value in {"TRIAL_ROWS": 60, "_MOST_CENTRES": 100, "BLOCK": 256}.items():
-        monkeypatch.setattr(readout, name, value)
-    seen, add = [], Equations.add
-    monkeypatch.setattr(Equations, "add", lambda *given: seen.append(len(given[1])) or add(*given))
-    model = KIIIClassifier()
-    assert held_out(model, X, y) > 0.9
-    assert {len(expert.centres) for expert in model.readout_.experts} == {100}
-    assert (max(seen), sum(seen)) == (256, 1400 * len(model.readout_.experts))
-
-
-def test_rows_added_in_blocks_give_nystroms_solution():
-    x, y, kernel = torch.randn(50, 3).double(), torch.randn(50, 2).double(), Kernel("laplace", 1)
-    equations = Equations(kernel, 0.1, x[:10], y[:10])
-    for rows in (slice(10, 35), slice(35, 50)):
-        equations.add(x[rows], y[rows])
-    gram = kernel(x, x[:10])
-    expected = torch.linalg.solve(gram.T @ gram + 0.1 * gram[:10], gram.T @ y)
-    torch.testing.assert_close(equations.solve(), expected)
-
-
-def test_leave_one_out_errors_are_those_of_refitting():
-    x, y, kernel = torch.randn(12, 3).double(), torch.randn(12, 2).double(), Kernel("laplace", 1)
-    trial = leave_one_out(kernel(x, x), y)
-    weights = Equations(kernel, trial.penalty, x[1:], y[1:]).solve()
-    torch.testing.assert_close(trial.errors[:1], y[:1] - kernel(x[:1], x[1:]) @ weights)
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_stored_svm_predicts_as_scikit_learn_does(classes):
-    X, y = WINE[classes > KINDS, :3], KINDS[classes > KINDS]
-    expected = make_pipeline(StandardScaler(), SVC()).fit(X, y).predict(X)
-    assert np.array_equal(SVM.fit(X, y)[0](X).argmax(1), expected)
-
-
 @pytest.mark.parametrize(
     "move",
     [
@@ -164,6 +156,14 @@ def test_images_as_rows_and_in_a_pipeline():
     X, y = (part[:400] for part in load_digits(return_X_y=True))
     assert held_out(KIIIClassifier(image_shape=(8, 8)), X / 16, y) > 0.93
     assert held_out(make_pipeline(ImageDCT(6), KIIIClassifier()), X.reshape(-1, 8, 8), y) > 0.93
+
+
+def test_the_dct_step_names_its_columns():
+    images = np.random.RandomState(0).rand(5, 12, 12)
+    frame = make_pipeline(ImageDCT()).set_output(transform="pandas").fit_transform(images)
+    assert frame.columns.tolist() == [f"imagedct{i}" for i in range(100)]
+    model = KIIITransformer(image_shape=(12, 12)).fit(images.reshape(5, -1))
+    np.testing.assert_array_equal(model.encoder_.front[0](torch.tensor(images).flatten(1)), frame)
 
 
 def test_both_front_ends_are_the_dct():
@@ -190,6 +190,10 @@ def test_both_front_ends_are_the_dct():
         ({"image_shape": 13}, "height, width"),
         ({"image_shape": (1, 13), "invariant": True}, "Leave out image_shape"),
         ({"duration": 0}, "duration must be"),
+        ({"gain": 0}, "gain must be"),
+        ({"params": {"w_xy": 1}}, "no parameter 'w_xy'"),
+        ({"wiring": KII().wiring}, "no value for k, q"),
+        ({"device": "mps"}, "'mps' has no float64"),
         ({"device": "abacus"}, "Cannot use device"),
     ],
 )

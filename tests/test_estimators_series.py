@@ -1,5 +1,7 @@
 """The classifier for series."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
 
 from kiii_torch import KIIISeriesClassifier
-from kiii_torch.estimators import bank, circuit
+from kiii_torch.estimators import network, streaming
+from kiii_torch.estimators.recordings import recordings
 
 
 def tones(count, seed):
@@ -28,6 +31,11 @@ def padded(series):
     return array
 
 
+def features(model, X):
+    """The statistics of the networks' outputs, before they are standardised."""
+    return replace(model.network_, scale=None)(model.encoder_(recordings(X)))
+
+
 TRAIN, (SERIES, LABELS) = tones(40, 0), tones(24, 1)
 
 
@@ -36,7 +44,7 @@ def model():
     return KIIISeriesClassifier().fit(*TRAIN)
 
 
-def test_it_hears_both_pitch_and_level(model):
+def test_it_uses_both_pitch_and_level(model):
     assert model.score(SERIES, LABELS) == 1
 
 
@@ -50,15 +58,15 @@ def test_padding_and_company_change_nothing(model):
 def test_a_long_series_is_streamed_in_stretches(monkeypatch):
     X, y = np.random.RandomState(0).randn(4, 901), [0, 1, 0, 1]
     model = KIIISeriesClassifier().fit(X, y)
-    assert {one.hop for one in model.banks_} == {1, 2, 3}
-    whole = model._summaries(model._validated(X))
-    monkeypatch.setattr(bank, "_RUN_VALUES", 24 * 101)
-    monkeypatch.setattr(bank, "_TILE_VALUES", 4000)
-    torch.testing.assert_close(model._summaries(model._validated(X)), whole, atol=5e-3, rtol=0)
+    assert {planes.hop for planes in model.network_.planes} == {1, 2, 3}
+    whole = features(model, X)
+    monkeypatch.setattr(streaming, "_RUN_VALUES", 24 * 101)
+    monkeypatch.setattr(streaming, "_TILE_VALUES", 4000)
+    torch.testing.assert_close(features(model, X), whole, atol=5e-3, rtol=0)
 
 
 def test_every_feature_comes_out_of_the_network(model, monkeypatch):
-    monkeypatch.setattr(circuit.Circuit, "stream", lambda self, x, dt, state: (x * 0, None))
+    monkeypatch.setattr(network.Network, "stream", lambda self, x, *rest: (x * 0, None))
     probabilities = model.predict_proba([one[:40] for one in SERIES])
     assert np.ptp(probabilities, axis=0).max() < 1e-6
 
@@ -66,7 +74,37 @@ def test_every_feature_comes_out_of_the_network(model, monkeypatch):
 def test_the_seed_settles_the_model(model):
     again, other = (KIIISeriesClassifier(random_state=s).fit(*TRAIN) for s in (0, 1))
     assert np.array_equal(again.predict_proba(SERIES), model.predict_proba(SERIES))
-    assert not np.array_equal(other.banks_[0].taps, model.banks_[0].taps)
+    assert not np.array_equal(other.encoder_.banks[0].taps, model.encoder_.banks[0].taps)
+
+
+def test_repeated_series_change_nothing(model):
+    twice = KIIISeriesClassifier().fit(TRAIN[0] * 2, np.tile(TRAIN[1], 2))
+    np.testing.assert_array_equal(twice.predict_proba(SERIES), model.predict_proba(SERIES))
+
+
+@pytest.mark.parametrize("options", [{"params": {"b": 0.5}}, {"rest": -0.6}, {"dt": 1.0}])
+def test_the_network_is_the_users_choice(model, options):
+    other = KIIISeriesClassifier(**options).fit(*TRAIN)
+    assert (features(other, SERIES) - features(model, SERIES)).abs().max() > 0.1
+
+
+def test_every_product_is_in_full_float32(model, monkeypatch):
+    settings, count = [], streaming._count_above
+    expected = model.predict_proba(SERIES)
+
+    def spy(*given):
+        settings.append(torch.get_float32_matmul_precision())
+        count(*given)
+
+    monkeypatch.setattr(streaming, "_count_above", spy)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"):
+            found = KIIISeriesClassifier().fit(*TRAIN).predict_proba(SERIES)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert set(settings) == {"highest"}
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_cross_validation_takes_a_ragged_list():
@@ -75,7 +113,9 @@ def test_cross_validation_takes_a_ragged_list():
 
 def test_another_read_out_gets_the_same_features(model):
     other = KIIISeriesClassifier(RidgeClassifier()).fit(*TRAIN)
-    expected = other.readout_.decision_function(model._joined(model._validated(SERIES)))
+    expected = other.readout_.decision_function(
+        model.network_.scale(features(model, SERIES)).numpy()
+    )
     np.testing.assert_allclose(other.decision_function(SERIES), expected, atol=1e-4)
 
 

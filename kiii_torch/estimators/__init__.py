@@ -5,6 +5,8 @@ from typing import Any
 from kiii_torch.estimators.images import ImageDCT
 from kiii_torch.estimators.modelfile import load
 from kiii_torch.estimators.paper import PaperClassifier
+from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
+from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.series import KIIISeriesClassifier
 from kiii_torch.estimators.tables import KIIIClassifier, KIIIRegressor, KIIITransformer
 
@@ -14,7 +16,10 @@ __all__ = [
     "KIIIRegressor",
     "KIIISeriesClassifier",
     "KIIITransformer",
+    "Kernel",
     "PaperClassifier",
+    "ReadoutClassifier",
+    "ReadoutRegressor",
     "load",
 ]
 

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.tensors import in_blocks, tensor
 from kiii_torch.features import DCT
 
-KEEP = 8
+KEEP = 10
 
 
-@storable
+@stored("image DCT", "shape keep")
 @dataclass(frozen=True)
 class Coefficients:
     """From flattened images to the keep x keep lowest DCT coefficients of each colour."""
@@ -44,7 +44,7 @@ class Coefficients:
         return DCT(2, self.keep)(x.unflatten(-1, self.shape)).flatten(-len(self.shape))
 
 
-class ImageDCT(TransformerMixin, BaseEstimator):
+class ImageDCT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The lowest 2-D DCT coefficients of images, as a step of a scikit-learn Pipeline.
 
     It maps (samples, height, width) or (samples, colours, height, width) to (samples, features).
@@ -57,17 +57,20 @@ class ImageDCT(TransformerMixin, BaseEstimator):
         self.keep = keep
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Do nothing: the transform has nothing to learn."""
+        """Count the coefficients, so that they can be named. There is nothing to learn."""
+        self.n_features_out_ = self._n_features_out = self._coefficients(X[:1]).shape[1]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """The coefficients, row by row."""
+        return self._coefficients(X)
+
+    def _coefficients(self, X: Any) -> np.ndarray:
         X = check_array(X, allow_nd=True, input_name="X")
         if X.ndim == 2:
             raise ValueError(f"Reshape X to (samples, height, width). Its shape is {X.shape}.")
         step = Coefficients.fit(X.shape[1:], X[0].size, self.keep)
-        blocks = np.array_split(X, min(len(X), X.size // 2**22 + 1))
-        return np.vstack([step(torch.from_numpy(b.astype(float)).flatten(1)) for b in blocks])
+        return np.vstack(in_blocks(lambda part: step(tensor(part, "cpu").flatten(1)), X, X[0].size))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

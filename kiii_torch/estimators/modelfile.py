@@ -4,31 +4,62 @@ import hashlib
 import inspect
 import json
 import os
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from kiii_torch import arguments, files
+from kiii_torch.estimators.version1 import upgrade
 from kiii_torch.learning import Hebbian, Report
-from kiii_torch.wiring import KIIIParams
+from kiii_torch.wiring import KIIIParams, Link, Node, Wiring
 
-FORMAT, VERSION = "kiii_torch", 1
+FORMAT, VERSION = "kiii_torch", 2
 
 _Class = TypeVar("_Class", bound=type)
-_CLASSES: dict[str, type] = {kind.__name__: kind for kind in (Hebbian, KIIIParams, Report)}
 
 
-def storable(kind: _Class) -> _Class:
-    """Let a model file hold this estimator or dataclass. Its name and fields are then format."""
-    _CLASSES[kind.__name__] = kind
-    return kind
+class _Kind(NamedTuple):
+    constructor: type
+    arguments: dict[str, str]  # From each key in the file to the constructor's name for it
+    fitted: list[str]
+
+
+_KINDS: dict[str, _Kind] = {}
+
+
+def stored(tag: str, keys: str = "", fitted: str = "") -> Callable[[_Class], _Class]:
+    """Let a model file hold a class. The tag and the keys are format, and must never change.
+
+    Args:
+        tag: What the file calls it.
+        keys: What the file calls its constructor's arguments, in their order. A public class
+            leaves this out, and is stored by its documented keywords.
+        fitted: An estimator's fitted attributes, without their final underscore.
+    """
+
+    def register(kind: _Class) -> _Class:
+        names = list(inspect.signature(kind).parameters)
+        state = f"{fitted} n_features_in feature_names_in".split() if fitted else []
+        _KINDS[tag] = _Kind(kind, dict(zip(keys.split() or names, names, strict=True)), state)
+        return kind
+
+    return register
+
+
+for _tag, _public in zip(
+    ("node", "link", "wiring", "table I", "Hebbian rule", "learning report"),
+    (Node, Link, Wiring, KIIIParams, Hebbian, Report),
+):
+    stored(_tag)(_public)
 
 
 class Saveable(BaseEstimator):
-    """An estimator whose parameters and fitted attributes are all plain data."""
+    """An estimator whose arguments and fitted attributes are all plain data."""
 
     def save(self, path: str | os.PathLike[str], metadata: dict[str, Any] | None = None) -> None:
         """Write the fitted model to a file that `load` reads. A failure leaves any old file whole.
@@ -61,7 +92,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
-            _check_version(path, header)
+            version = _version(path, header)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(
@@ -72,14 +103,17 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
         raise ValueError(f"{path} is damaged: its checksum is wrong. Copy or save it again.")
     try:
         description = json.loads(text)
-        model = _build(description["model"], arrays).set_params(device=device)
+        tree = _decode(description["model"], arrays)
+        tree = upgrade(tree) if version == 1 else tree
+        _rehearse(_build(tree, "cpu", bypass=True))
+        model = _build(tree, device)
         model.metadata_ = description["metadata"]
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} does not describe a model that is known: {error!r}.") from error
+    except Exception as error:  # An edited description can make any step fail in any way.
+        raise ValueError(f"{path} does not describe a working model: {error!r}.") from error
     return model
 
 
-def _check_version(path: str | os.PathLike[str], header: dict[str, str]) -> None:
+def _version(path: str | os.PathLike[str], header: dict[str, str]) -> int:
     version = header.get("version", "")
     if header.get("format") != FORMAT or not version.isdecimal():
         raise ValueError(f"{path} holds tensors, but is not a kiii_torch model file.")
@@ -88,6 +122,7 @@ def _check_version(path: str | os.PathLike[str], header: dict[str, str]) -> None
             f"{path} has format version {version}, which is newer than this kiii_torch reads "
             f"({VERSION}). Upgrade kiii_torch."
         )
+    return int(version)
 
 
 def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
@@ -100,58 +135,81 @@ def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
 
 def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. Its numeric arrays are moved to `arrays`."""
-
-    def each(items: dict[str, Any]) -> dict[str, Any]:
-        return {name: _describe(item, arrays) for name, item in items.items()}
-
-    name = type(value).__name__
+    for tag, kind in _KINDS.items():
+        if type(value) is kind.constructor:
+            parts = {key: getattr(value, name) for key, name in kind.arguments.items()}
+            node = {key: _describe(part, arrays) for key, part in parts.items() if key != "device"}
+            state = {k: getattr(value, f"{k}_") for k in kind.fitted if hasattr(value, f"{k}_")}
+            fitted = {key: _describe(part, arrays) for key, part in state.items()}
+            return {"tag": tag} | node | ({"fitted": fitted} if fitted else {})
     if isinstance(value, np.generic):
         return _describe(value.item(), arrays)
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, np.random.RandomState):
         return None  # Only fitting draws from it.
-    if isinstance(value, (list, tuple)) and name not in _CLASSES:
-        kind = "list" if isinstance(value, list) else "tuple"
-        return {kind: [_describe(item, arrays) for item in value]}
+    if isinstance(value, (list, tuple)):
+        items = [_describe(item, arrays) for item in value]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    if isinstance(value, Mapping):
+        return {"mapping": [[_describe(part, arrays) for part in pair] for pair in value.items()]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
         return {"text" if value.dtype.kind == "U" else "objects": _describe(list(value), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[key := str(len(arrays))] = np.array(value, value.dtype.name, order="C")
         return {"array": key}
-    if _CLASSES.get(name) is not type(value):
-        raise TypeError(
-            f"Cannot save a model that holds a {name}: a model file is data only, and only the "
-            "built-in parts can be stored without their code. Use the default read-out and labels "
-            "that are numbers or text, or pickle the model."
-        )
-    if isinstance(value, Saveable):
-        fitted = {key: item for key, item in vars(value).items() if key.endswith("_")}
-        fitted.pop("metadata_", None)
-        params = value.get_params(deep=False) | {"device": "cpu"}
-        return {"class": name, "arguments": each(params), "fitted": each(fitted)}
-    names = inspect.signature(_CLASSES[name]).parameters
-    return {"class": name, "arguments": each({key: getattr(value, key) for key in names})}
+    raise TypeError(
+        f"Cannot save a model that holds a {type(value).__name__}: a model file is data only, and "
+        "only the built-in parts can be stored without their code. Use the default read-out and "
+        "labels that are numbers or text, or pickle the model."
+    )
 
 
-def _build(node: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `_describe`."""
+def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A description of any version, with its arrays and sequences in place of their nodes."""
     match node:
         case {"array": key}:
             return arrays[key]
-        case {"list": items}:
-            return [_build(item, arrays) for item in items]
-        case {"tuple": items}:
-            return tuple(_build(item, arrays) for item in items)
-        case {"text": items}:
-            return np.array(_build(items, arrays), str)
-        case {"objects": items}:
-            return np.array(_build(items, arrays), object)
-        case {"class": name, "arguments": given}:
-            value = _CLASSES[name](**{key: _build(item, arrays) for key, item in given.items()})
-            for key, item in node.get("fitted", {}).items():
-                if key.startswith("_") or not key.endswith("_"):
-                    raise KeyError(key)
-                setattr(value, key, _build(item, arrays))
-            return value
+        case {"list": list(items)}:
+            return [_decode(item, arrays) for item in items]
+        case {"tuple": list(items)}:
+            return tuple(_decode(item, arrays) for item in items)
+        case {"text": items} | {"objects": items}:
+            return np.array(_decode(items, arrays), str if "text" in node else object)
+        case {"mapping": pairs}:
+            return dict(pairs)
+        case dict():
+            return {key: _decode(item, arrays) for key, item in node.items()}
     return node
+
+
+def _build(node: Any, device: str, bypass: bool = False) -> Any:
+    """The objects of a decoded description, on a device. `bypass` leaves out their networks."""
+    if isinstance(node, (list, tuple)):
+        return type(node)(_build(item, device, bypass) for item in node)
+    if not isinstance(node, dict):
+        return node
+    parts = {key: _build(item, device, bypass) for key, item in node.items()}
+    if not isinstance(tag := parts.get("tag"), str):
+        return parts
+    kind, fitted = _KINDS[parts.pop("tag")], parts.pop("fitted", {})
+    parts |= {"device": device} if kind.fitted else {}
+    parts |= {"wiring": None} if bypass and tag == "network" else {}
+    value = kind.constructor(**{kind.arguments[key]: part for key, part in parts.items()})
+    for key in fitted.keys() & kind.fitted:
+        setattr(value, f"{key}_", fitted[key])
+    return value
+
+
+def _rehearse(model: Any) -> None:
+    """Run one sample through a model, to show that its parts fit together."""
+    width = arguments.whole("n_features_in", model.n_features_in_, 1, 2**26)
+    if len(vars(model).pop("feature_names_in_", range(width))) != width:
+        raise ValueError("the number of feature names is wrong")
+    series = get_tags(model).input_tags.three_d_array
+    sample = np.zeros((1, 2, width) if series else (1, width), np.float32)
+    if hasattr(model, "predict"):
+        model.predict(sample)
+    for method in ("predict_proba", "transform"):
+        if hasattr(model, method) and not np.isfinite(getattr(model, method)(sample)).all():
+            raise ValueError("its results are not finite")

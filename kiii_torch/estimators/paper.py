@@ -1,24 +1,27 @@
 """The classifiers of Section V of Obayashi et al. (2016): one network for each class."""
 
-import math
-from dataclasses import dataclass, field, replace
+import copy
+import os
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kiii_torch import arguments
-from kiii_torch.estimators.modelfile import Saveable, storable
-from kiii_torch.estimators.readout import BLOCK
+from kiii_torch.estimators.model import Model
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.network import MAX_DURATION, Network
 from kiii_torch.estimators.svm import SVM
-from kiii_torch.features import Cepstrum, SegmentSD, summarise
+from kiii_torch.estimators.tensors import in_blocks
+from kiii_torch.features import CepstralPeaks, Cepstrum, SegmentSD, summarise
 from kiii_torch.learning import Hebbian, Report
-from kiii_torch.networks import KIII
-from kiii_torch.wiring import KIIIParams
+from kiii_torch.networks import KSet
 
 Method = Literal["sd", "cepstrum", "cepstrum_svm"]
 
@@ -31,133 +34,165 @@ RULES: dict[Method, Hebbian] = {
 """Each method's learning rule. Where these differ from the paper's, they were chosen on Iris."""
 
 MAX_COLUMNS = 2048  # Each class has a weight for every pair of them.
-_REMEMBERED = 50
+_MARGIN_SCALE = 1.5  # From the SVM's margins to logits: a margin of 1 then reads as 95%.
 
 
-@storable
+@stored("paper protocol", "method network duration cepstrum peaks")
 @dataclass(frozen=True)
 class Protocol:
-    """How a sample is presented and read. A saved model keeps this, whatever later defaults are.
-
-    `sureness` turns the SVM's margins into logits: with 1.5, a margin of 1 reads as 95%.
-    """
+    """How a row is presented to a network, and which features are read from its trace."""
 
     method: Method
-    params: KIIIParams = field(default_factory=KIIIParams)
-    dt: float = 1.0
-    max_step: float = 0.5
-    duration: float = 300.0
-    segments: int = 5
-    keep: int = 4
-    sureness: float = 1.5
+    network: Network
+    duration: float
+    cepstrum: Literal["dct", "idft"]
+    peaks: bool
 
-    def network(self, channels: int) -> KIII:
-        return KIII(channels, self.params, dt=self.dt, max_step=self.max_step, plastic=True)
+    def __post_init__(self) -> None:
+        if self.method not in RULES:
+            raise ValueError(f"method must be one of {', '.join(RULES)}, not {self.method!r}.")
+        if self.cepstrum not in ("dct", "idft"):
+            raise ValueError(f"cepstrum must be 'dct' or 'idft', not {self.cepstrum!r}.")
+        if self.method == "sd" and (self.peaks or self.cepstrum != "dct"):
+            raise ValueError("The method 'sd' reads no cepstrum. Leave out cepstrum and peaks.")
+        arguments.real("duration", self.duration, 50 if self.peaks else 10, MAX_DURATION)
 
-    def features(self, net: KIII, X: np.ndarray) -> np.ndarray:
-        layer = SegmentSD(self.segments) if self.method == "sd" else Cepstrum("dct", self.keep)
-        features = summarise(net, net.lateral.new_tensor(X), layer, self.duration)
-        return features.flatten(1).numpy(force=True)
+    def build(self, channels: int, lateral: np.ndarray | None, device: str) -> KSet:
+        """A network with learned lateral weights, or with the untrained ones."""
+        net = self.network.build(channels, 1.0, plastic=True).float()
+        if lateral is not None:
+            net.lateral.copy_(torch.tensor(lateral))
+        return net.to(arguments.device(device))
+
+    def features(self, X: np.ndarray, lateral: np.ndarray | None, device: str) -> np.ndarray:
+        """(rows, features) from the network with these weights."""
+        values = self.network.receptors(torch.tensor(X, device=arguments.device(device)))
+        if self.network.wiring is None:  # Each of a channel's features is then its input.
+            return values.repeat_interleave(1 if self.method == "sd" else 4, 1).numpy(force=True)
+        cepstrum = CepstralPeaks(self.cepstrum) if self.peaks else Cepstrum(self.cepstrum, keep=4)
+        layer = SegmentSD(5) if self.method == "sd" else cepstrum
+        net = self.build(X.shape[1], lateral, device)
+        return summarise(net, values, layer, self.duration).flatten(1).numpy(force=True)
 
 
-@storable
+@stored("odour", "lateral report count total squares rows")
 @dataclass(frozen=True)
 class Odour:
-    """What is known of one class: its network's weights, and sums over its samples' features."""
+    """One class: its network's weights, sums over its samples' features, and the rows at hand."""
 
-    lateral: np.ndarray
+    lateral: np.ndarray | None
     report: Report
     count: int
     total: np.ndarray
     squares: float
+    rows: np.ndarray
 
 
-@storable
-class PaperClassifier(ClassifierMixin, Saveable):
+@stored("paper classifier", fitted="protocol odours svm classes")
+@dataclass(eq=False, repr=False)
+class PaperClassifier(ClassifierMixin, Model):
     """One KIII for each class, taught that class's samples by Hebbian learning.
 
-    The columns go to the receptors as they are, so they should lie between about 0 and 10.
+    By default the columns go to the receptors as they are, so they should lie between about 0 and
+    10: ``PaperClassifier("cepstrum").fit(*load_iris(return_X_y=True))``. The other arguments are
+    those of `KIIIClassifier`.
 
     Args:
         method: "sd" and "cepstrum" choose the class whose network responds most nearly as it did
-            to its training samples, by segment SD or by the first four coefficients of the
-            modified cepstrum. "cepstrum_svm" gives all networks' cepstra to an RBF SVM.
+            to its training samples, by segment SD or by cepstrum. "cepstrum_svm" gives all
+            networks' cepstra to an RBF SVM.
+        cepstrum: "dct" for the paper's modified cepstrum, or "idft" for the conventional one.
+        peaks: Read the positions and heights of its two highest peaks, not its first four values.
         hebbian: The learning rule. None is the method's own.
         epochs: The most passes of it. 0 leaves the networks untrained.
-        device: Where the networks run.
-        random_state: Has no effect, as nothing here is random. All the estimators take it.
+        keep_rows: Write the training rows into the model file too, for a later `partial_fit`.
+        random_state: Shuffles each class's samples, for a rule that learns one at a time.
+
+    Attributes:
+        classes_: The labels.
     """
 
-    classes_: np.ndarray
-    odours_: list[Odour]
-    protocol_: Protocol
-
-    def __init__(
-        self,
-        method: Method = "cepstrum_svm",
-        *,
-        hebbian: Hebbian | None = None,
-        epochs: int = 1,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self.method = method
-        self.hebbian = hebbian
-        self.epochs = epochs
-        self.device = device
-        self.random_state = random_state
+    method: Method = "cepstrum_svm"
+    _: KW_ONLY
+    cepstrum: Literal["dct", "idft"] = "dct"
+    peaks: bool = False
+    hebbian: Hebbian | None = None
+    epochs: int = 1
+    keep_rows: bool = False
+    duration: float = 300.0
+    rest: float = 0.0
+    gain: float = 1.0
+    max_step: float = 0.5
 
     def fit(self, X: Any, y: Any) -> Self:
         """Teach each class's network, and learn the read-out."""
-        self.__dict__.pop("classes_", None)
+        self._forget()
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn more samples, of new classes or of old ones. Other classes' networks stay as is.
+        """Learn more samples, of new classes or of old ones, as `fit` would with all so far.
 
-        "cepstrum_svm" refits its SVM to these and to the rows that it remembers: the support
-        vectors, and up to 50 more of each class. `classes` is not needed, and is ignored.
+        A model that was saved without `keep_rows` has lost its old rows. Their networks then stay
+        as they are, and "cepstrum_svm" cannot go on. `classes` is not needed, and is ignored.
         """
-        if self.method not in RULES:
-            raise ValueError(f"method must be one of {', '.join(RULES)}, not {self.method!r}.")
         first = not self.__sklearn_is_fitted__()
-        if not first and self.method != self.protocol_.method:
-            raise ValueError(f"This model learned by {self.protocol_.method!r}. Call fit().")
         X, y = validate_data(self, X, y, dtype=np.float32, reset=first)
         arguments.whole("The number of columns", X.shape[1], 1, MAX_COLUMNS)
         check_classification_targets(y)
         if first:
-            self.protocol_ = Protocol(self.method)
-        known = {} if first else dict(zip(self.classes_.tolist(), self.odours_))
-        labels = np.unique(y) if first else _union(self.classes_, y)
-        odours = [self._learned(known.get(label), X[y == label]) for label in labels.tolist()]
-        if self.method == "cepstrum_svm":
-            if not first:
-                X, y = np.vstack([self.memory_[0], X]), np.concatenate([self.memory_[1], y])
-            self._fit_svm(odours, X, y)
-        self.classes_, self.odours_ = labels, odours
+            options = self.duration, self.cepstrum, bool(self.peaks)
+            self.protocol_ = Protocol(self.method, self._network(), *options)
+        elif self.method != self.protocol_.method:
+            raise ValueError(f"This model learned by {self.protocol_.method!r}. Call fit().")
+        else:
+            unique_labels(self.classes_, y)  # It refuses a mix of text and numbers.
+        known: dict[Any, Odour] = {} if first else dict(zip(self.classes_.tolist(), self.odours_))
+        if self.method == "cepstrum_svm" and not all(len(odour.rows) for odour in known.values()):
+            raise ValueError(
+                "The SVM must be refitted to the old rows, and this model was saved without them. "
+                "Fit it to all the data, or set keep_rows=True before saving."
+            )
+        labels = np.unique(y) if first else np.union1d(self.classes_, y)
+        odours = [self._learn(known.get(label), X[y == label]) for label in labels.tolist()]
+        self.svm_ = None
+        if self.method == "cepstrum_svm" and len(odours) > 1:
+            codes = np.repeat(range(len(odours)), [len(odour.rows) for odour in odours])
+            rows = np.vstack([odour.rows for odour in odours])
+            self.svm_ = SVM.fit(np.hstack(self._responses(odours, rows)), codes)
+        self.classes_: np.ndarray = labels
+        self.odours_: list[Odour] = odours
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each sample."""
-        best = self._scores(X).argmax(1)
+        best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A softmax of the margins, or of the distances against their spread. Not calibrated."""
-        return softmax(self._scores(X), 1)
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False)
+        return softmax(np.vstack(in_blocks(self._scores, X)), 1)
 
     @property
     def reports_(self) -> list[Report]:
         """What each class's latest learning did."""
         return [odour.report for odour in self.odours_]
 
-    def network(self, label: Any) -> KIII:
+    def network(self, label: Any) -> KSet:
         """A copy of the network that learned a class."""
         check_is_fitted(self)
         if label not in (labels := self.classes_.tolist()):
             raise ValueError(f"There is no class {label!r}. Choose from {labels}.")
-        return self._network(self.odours_[labels.index(label)].lateral)
+        lateral = self.odours_[labels.index(label)].lateral
+        return self.protocol_.build(self.n_features_in_, lateral, self.device)
+
+    def save(self, path: str | os.PathLike[str], metadata: dict[str, Any] | None = None) -> None:
+        """Write the model as the other estimators do. Only `keep_rows` adds the training rows."""
+        check_is_fitted(model := copy.copy(self))
+        if not self.keep_rows:
+            model.odours_ = [replace(odour, rows=odour.rows[:0]) for odour in self.odours_]
+        Model.save(model, path, metadata)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,59 +202,32 @@ class PaperClassifier(ClassifierMixin, Saveable):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def _learned(self, old: Odour | None, X: np.ndarray) -> Odour:
+    def _learn(self, old: Odour | None, X: np.ndarray) -> Odour:
+        """A class after more rows. All its sums come from the weights that it ends with."""
         if old is not None and not len(X):
             return old
-        net = self._network(old.lateral if old else None)
-        rule = replace(self.hebbian or RULES[self.method], sync=False)
-        report = rule.fit(net, net.lateral.new_tensor(X), self.epochs)
-        lateral = net.lateral.numpy(force=True)
-        features = self._features(lateral, X).astype(np.float64)
-        count, total, squares = (old.count, old.total, old.squares) if old else (0, 0, 0.0)
-        total, squares = total + features.sum(0), squares + float(np.square(features).sum())
-        return Odour(lateral, report, count + len(X), total, squares)
+        rows = X if old is None else np.vstack([old.rows, X])
+        if old is None or len(old.rows) == old.count:
+            X, old = rows, Odour(None, Report(0, False, 0, 0), 0, np.zeros(1), 0.0, rows)
+            if self.protocol_.network.wiring is not None:
+                net = self.protocol_.build(X.shape[1], None, self.device)
+                order = check_random_state(self.random_state).permutation(len(X))
+                patterns = self.protocol_.network.receptors(net.lateral.new_tensor(X[order]))
+                rule = replace(self.hebbian or RULES[self.method], sync=False)
+                report = rule.fit(net, patterns, self.epochs)
+                old = replace(old, lateral=net.lateral.numpy(force=True), report=report)
+        features = self.protocol_.features(X, old.lateral, self.device).astype(np.float64)
+        sums = old.total + features.sum(0), old.squares + float(np.square(features).sum())
+        return Odour(old.lateral, old.report, old.count + len(X), *sums, rows)
 
-    def _fit_svm(self, odours: list[Odour], X: np.ndarray, y: np.ndarray) -> None:
-        codes = np.unique(y, return_inverse=True)[1]
-        owns = [np.flatnonzero(codes == code) for code in range(len(odours))]
-        kept = [own[:: math.ceil(len(own) / _REMEMBERED)] for own in owns]
-        svm = None
-        if len(odours) > 1:
-            svm, support = SVM.fit(self._joined(odours, X), codes)
-            kept.append(support)
-        rows = np.unique(np.concatenate(kept))
-        self.svm_: SVM | None = svm
-        self.memory_: tuple[np.ndarray, np.ndarray] = X[rows], y[rows]
-
-    def _scores(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False)
-        if self.protocol_.method == "cepstrum_svm" and self.svm_:
-            blocks = np.split(X, range(BLOCK, len(X), BLOCK))
-            margins = [self.svm_(self._joined(self.odours_, block)) for block in blocks]
-            return self.protocol_.sureness * np.vstack(margins)
-        distances = [
-            np.square(self._features(odour.lateral, X) - odour.total / odour.count).sum(1)
-            for odour in self.odours_
-        ]
-        scatter = sum(o.squares - o.total @ o.total / o.count for o in self.odours_)
-        variance = scatter / sum(odour.count for odour in self.odours_)
-        return -np.transpose(distances) / max(variance, 1e-6)
-
-    def _network(self, lateral: np.ndarray | None) -> KIII:
-        net = self.protocol_.network(self.n_features_in_)
-        if lateral is not None:
-            net.lateral.copy_(torch.tensor(lateral))
-        return net.to(arguments.device(self.device))
-
-    def _features(self, lateral: np.ndarray, X: np.ndarray) -> np.ndarray:
-        return self.protocol_.features(self._network(lateral), X)
-
-    def _joined(self, odours: list[Odour], X: np.ndarray) -> np.ndarray:
+    def _responses(self, odours: list[Odour], X: np.ndarray) -> list[np.ndarray]:
         """Every sample goes through every network. Using its own alone would leak its label."""
-        return np.hstack([self._features(odour.lateral, X) for odour in odours])
+        return [self.protocol_.features(X, odour.lateral, self.device) for odour in odours]
 
-
-def _union(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    unique_labels(classes, y)  # It refuses a mix of text and numbers.
-    return np.union1d(classes, y)
+    def _scores(self, X: np.ndarray) -> np.ndarray:
+        odours, responses = self.odours_, self._responses(self.odours_, X)
+        if self.svm_:
+            return _MARGIN_SCALE * self.svm_(np.hstack(responses))
+        distances = [np.square(r - o.total / o.count).sum(1) for r, o in zip(responses, odours)]
+        scatter = sum(o.squares - o.total @ o.total / o.count for o in odours)
+        return -np.transpose(distances) / max(scatter / sum(o.count for o in odours), 1e-6)

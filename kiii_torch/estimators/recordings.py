@@ -1,4 +1,4 @@
-"""Series as users give them, checked and put in the form that the banks read."""
+"""Series as users give them, checked and put in the form that the filters read."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self

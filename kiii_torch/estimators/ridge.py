@@ -1,93 +1,120 @@
-"""Kernel ridge regression, with the exact leave-one-out errors that choose its penalty."""
+"""Kernel ridge regression on centres that are not training rows, and its leave-one-out errors."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.tensors import group_means, principal_axes
 
-_PENALTIES = 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
-_STRIP = 384
+_PENALTIES = 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
+_NEIGHBOURS, _SPREAD, _UNEXPRESSED = 4, 0.6, 0.15
+_SPREAD_ROWS = 512  # The spread within the neighbourhoods is measured on this many rows.
+_STRIP = 256
 
 
-@storable
+@stored("kernel", "shape rate start stop")
 @dataclass(frozen=True)
 class Kernel:
-    """A similarity of feature vectors whose mean variance is 1, plus 1 to carry an intercept.
+    """A similarity of feature vectors, plus 1 to carry an intercept.
 
-    With d the mean squared difference of two vectors, "gauss" is ``exp(-rate d)`` and "laplace"
-    ``exp(-sqrt(rate d))``. Only the features from ``span[0]`` up to ``span[1]`` count.
+    With d the mean squared difference over the features from `start` up to `stop`, "gauss" is
+    ``exp(-rate d)`` and "laplace" is ``exp(-sqrt(rate d))``.
     """
 
     shape: Literal["gauss", "laplace"]
     rate: float
-    span: tuple[int, int | None] = (0, None)
+    start: int = 0
+    stop: int | None = None
 
-    def columns(self, x: Tensor) -> Tensor:
+    def __post_init__(self) -> None:
+        if self.shape not in ("gauss", "laplace") or not self.rate > 0:
+            raise ValueError(f"{self} needs the shape 'gauss' or 'laplace', and a positive rate.")
+
+    def columns(self, features: Tensor) -> Tensor:
         """The features that count. The call takes these alone."""
-        return x[:, slice(*self.span)]
+        return features[:, self.start : self.stop]
 
     def __call__(self, x: Tensor, centres: Tensor) -> Tensor:
-        x, centres, factor = x.double(), centres.double(), self.rate / x.shape[1]
-        x_squares, squares = (torch.linalg.vector_norm(v, dim=1).square() for v in (x, centres))
-        distances = (x_squares[:, None] + squares).addmm_(x, centres.T, alpha=-2)
-        distances.mul_(factor).clamp_(min=0)
+        distances = _squared_distances(x.to(centres.dtype), centres).double()
+        distances.mul_(self.rate / x.shape[1]).clamp_(min=0)
         if self.shape == "laplace":
             distances.add_(1e-6).sqrt_()  # Near zero, the root would magnify rounding errors.
         return distances.neg_().exp_().add_(1)
 
 
-class Trial(NamedTuple):
-    """The best penalty, and the error on each row had that row been left out."""
-
-    penalty: float
-    errors: Tensor
+def _squared_distances(x: Tensor, y: Tensor) -> Tensor:
+    x_squares, y_squares = (torch.linalg.vector_norm(v, dim=1).square() for v in (x, y))
+    return (x_squares[:, None] + y_squares).addmm_(x, y.T, alpha=-2)
 
 
-def leave_one_out(gram: Tensor, targets: Tensor) -> Trial:
-    """Try all penalties for the price of one eigendecomposition (Rifkin and Lippert 2007)."""
-    values, vectors = torch.linalg.eigh(gram)
-    rotated, squares = vectors.T @ targets, vectors.square()
+def leave_one_out(
+    gram: Tensor, y: Tensor, weights: Tensor, judged: np.ndarray
+) -> tuple[float, Tensor]:
+    """The penalty that is best for the `judged` rows, and each row's error had it been left out.
 
-    def trial(penalty: float) -> Trial:
-        inverse = 1 / (values.clamp(min=0) + penalty)[:, None]
-        weights = vectors @ (rotated * inverse)
-        return Trial(penalty, weights / (squares @ inverse))
+    One eigendecomposition serves all penalties (Rifkin and Lippert 2007). It can be in float32,
+    since the matrix is centred first. A term of moderate size then stands for the intercept.
+    """
+    if not judged.any():
+        return 0.01, torch.zeros_like(y)
+    shares, roots = weights / weights.sum(), weights.sqrt()[:, None]
+    means = gram @ shares
+    centred = (gram - means).sub_((means - means @ shares - 30 / len(y))[:, None])
+    values, vectors = torch.linalg.eigh(centred.mul_(roots).mul_(roots.T).float())
+    inverses = 1 / (values.clamp(min=0)[:, None] + values.new_tensor(_PENALTIES))
+    rotated = (vectors.T @ (y * roots).float())[:, None] * inverses[:, :, None]
+    errors = (vectors @ rotated.flatten(1)).view_as(rotated)
+    errors /= (vectors.square() @ inverses)[:, :, None]
+    best = int(errors[judged].square().sum((0, 2)).argmin())
+    return _PENALTIES[best], errors[:, best] / roots
 
-    return min(map(trial, _PENALTIES), key=lambda trial: float(trial.errors.square().sum()))
 
+def draw_centres(x: Tensor, count: int, outputs: int, random: np.random.RandomState) -> Tensor:
+    """Random points where the rows lie, made only from averages over several rows.
 
-def _add_products(total: Tensor, rows: Tensor) -> None:
-    """Add ``rows.T @ rows`` to the lower triangle, which is all that a Cholesky factor reads."""
-    for first in range(0, len(total), _STRIP):
-        last = first + _STRIP
-        total[first:last, :last].addmm_(rows[:, first:last].T, rows[:, :last])
+    The rows are divided into neighbourhoods of at least four. Each centre is a neighbourhood's
+    mean plus normal noise, along the leading axes of the covariance pooled over all of them. There
+    are too few axes to span the rows, unless the number of `outputs` demands it.
+    """
+    distances = _squared_distances(x.float(), x.float()).numpy(force=True)
+    groups = np.zeros(len(x), int)  # Group 0 is whatever the others leave.
+    for group in range(1, len(x) // _NEIGHBOURS):
+        free = np.flatnonzero(groups == 0)
+        groups[free[distances[free[0], free].argpartition(_NEIGHBOURS)[:_NEIGHBOURS]]] = group
+    index = torch.from_numpy(groups).to(x.device)
+    means, rows = group_means(x, index), min(len(x), _SPREAD_ROWS)
+    variances, axes = principal_axes(x[:rows] - means[index[:rows]], max(rows // 2, outputs))
+    lengths = variances[: len(axes)].sqrt().copysign(axes.sum(1))  # This fixes each axis's sign.
+    noise = x.new_tensor(random.standard_normal((count, len(axes))) * _SPREAD) * lengths
+    return means[torch.arange(count) % len(means)].addmm_(noise, axes)
 
 
 class Equations:
-    """The fit of a kernel on fixed centres, to which further rows can be added block by block.
+    """The normal equations of a kernel on fixed centres, to which rows are added block by block."""
 
-    On the centres alone it is exact. With further rows it is Nystrom's approximation.
-    """
+    def __init__(self, kernel: Kernel, penalty: float, centres: Tensor, sample: Tensor) -> None:
+        self.kernel, self.centres, gram = kernel, centres, kernel(centres, centres)
+        gram.diagonal().add_(10 * len(gram) ** 0.5 * torch.finfo(centres.dtype).eps + 1e-9)
+        # What the centres cannot express of a `sample` of rows acts as noise, and needs a penalty.
+        factor, block = torch.linalg.cholesky(gram), kernel(sample, centres)
+        expressed = torch.linalg.solve_triangular(factor, block.T, upper=False).square().sum(0)
+        self.left = gram.mul_(penalty + _UNEXPRESSED * float((2 - expressed).mean().clamp(min=0)))
+        self.right: Tensor | float = 0.0
 
-    def __init__(self, kernel: Kernel, penalty: float, centres: Tensor, targets: Tensor) -> None:
-        self.kernel, self.penalty, self.centres = kernel, penalty, kernel.columns(centres).double()
-        self.left, self.right, self.exact = kernel(self.centres, self.centres), targets, True
-
-    def add(self, features: Tensor, targets: Tensor) -> None:
-        """Take in rows that are not centres."""
-        if self.exact:
-            gram, self.exact = self.left, False
-            self.left, self.right = gram * self.penalty, gram @ self.right
-            _add_products(self.left, gram)
-        block = self.kernel(self.kernel.columns(features), self.centres)
-        _add_products(self.left, block)
-        self.right.addmm_(block.T, targets)
+    def add(self, features: Tensor, y: Tensor, weights: Tensor) -> None:
+        """Take in some rows. Only the lower triangle is filled, as `solve` reads no more."""
+        roots = weights.sqrt()[:, None]
+        block = self.kernel(self.kernel.columns(features), self.centres).mul_(roots)
+        for last in range(_STRIP, len(self.left) + _STRIP, _STRIP):
+            strip = slice(last - _STRIP, last)
+            self.left[strip, :last].addmm_(block[:, strip].T, block[:, :last])
+        self.right = self.right + block.T @ (y * roots)
 
     def solve(self) -> Tensor:
         """The weight of each centre, for each target."""
-        diagonal = self.left.diagonal()
-        diagonal += self.penalty if self.exact else 1e-14 * diagonal.sum()
-        return torch.cholesky_solve(self.right, torch.linalg.cholesky(self.left))
+        self.left.diagonal().add_(1e-14 * self.left.trace())
+        return torch.cholesky_solve(torch.as_tensor(self.right), torch.linalg.cholesky(self.left))

@@ -1,4 +1,4 @@
-"""The steps from a table to features. Each is fitted data that maps a (rows, n) tensor."""
+"""The scalings that encoders are made of. Each is fitted data that maps a (rows, n) tensor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.tensors import array, principal_axes
+from kiii_torch.features.statistics import mean_and_sd
 
 Step = Callable[[Tensor], Tensor]
 
-LIMIT = 8.0
-"""How many SDs from the mean a receptor can tell apart."""
-
+_LIMIT = 8.0  # How many SDs from the mean a receptor can tell apart
 _TAIL = 0.02  # The share of a column, at each end, that may be outliers
-_KNOTS = 256
+_QUANTILES = 16
 _AXES = 256
 
 
@@ -27,20 +27,15 @@ def through(steps: Sequence[Step], x: Tensor) -> Tensor:
     return x
 
 
-def array(x: Tensor) -> np.ndarray:
-    """A tensor as a step keeps it: on no device, so that any machine can load it."""
-    return x.numpy(force=True).copy()
-
-
-def _tamed(x: Tensor) -> Tensor:
-    """The columns, with what lies far outside the span of their bulk moved to a fence."""
+def _clip_outliers(x: Tensor) -> Tensor:
+    """Limit each column to the range of its bulk, widened on each side by that range again."""
     tail = min(int(_TAIL * len(x)) + 1, (len(x) - 1) // 4)
     low, high = (x.kthvalue(k, 0).values for k in (tail + 1, len(x) - tail))
     span = torch.where(high > low, high - low, torch.inf)
     return x.clamp(low - span, high + span)
 
 
-@storable
+@stored("scale", "centre gain limit")
 @dataclass(frozen=True)
 class Scale:
     """``(x - centre) * gain``, cut off at ``limit`` on each side."""
@@ -50,26 +45,26 @@ class Scale:
     limit: float
 
     @classmethod
-    def standard(cls, x: Tensor, limit: float = LIMIT) -> Self:
+    def standard(cls, x: Tensor, limit: float = _LIMIT) -> Self:
         """To a mean of 0 and an SD of 1, whatever the outliers. A constant column becomes 0."""
-        x = _tamed(x.double())
+        x = _clip_outliers(x.double())
         size = x.abs().amax(0).clamp(min=1e-290)  # Dividing by it keeps the squares finite.
-        sd, mean = torch.std_mean(x / size, 0, correction=0)
+        mean, sd = mean_and_sd(x / size)
         return cls(array(mean * size), array(torch.where(sd > 1e-13, 1 / (sd * size), 0)), limit)
 
     @classmethod
-    def together(cls, x: Tensor, widest: bool, limit: float) -> Self:
+    def together(cls, x: Tensor, widest: bool = True, limit: float = _LIMIT) -> Self:
         """Centre the columns, and bring the widest SD or the mean variance to 1 by one factor."""
-        sd, mean = torch.std_mean(x, 0, correction=0)
+        mean, sd = mean_and_sd(x - x[0])  # A constant column then has an SD of exactly 0.
         size = sd.max() if widest else sd.square().mean().sqrt()
-        return cls(array(mean), array(torch.where(sd > 1e-6 * sd.max(), 1 / size, 0)), limit)
+        return cls(array(mean + x[0]), array(torch.where(sd > 1e-6 * sd.max(), 1 / size, 0)), limit)
 
     def __call__(self, x: Tensor) -> Tensor:
         scaled = (x - x.new_tensor(self.centre)).mul_(x.new_tensor(self.gain))
         return scaled.nan_to_num_(0).clamp_(-self.limit, self.limit)  # NaN is an overflow times 0.
 
 
-@storable
+@stored("logarithm", "knee")
 @dataclass(frozen=True)
 class Logarithm:
     """``asinh(x / knee)``: a logarithm that takes zero and either sign. Gains become offsets."""
@@ -78,13 +73,13 @@ class Logarithm:
 
     @classmethod
     def fit(cls, x: Tensor) -> Self:
-        return cls(array((_tamed(x).abs() / (10 * len(x))).sum(0).clamp(min=1e-290)))
+        return cls(array((_clip_outliers(x).abs() / (10 * len(x))).sum(0).clamp(min=1e-290)))
 
     def __call__(self, x: Tensor) -> Tensor:
         return (x / x.new_tensor(self.knee)).clamp_(-1e100, 1e100).asinh_()
 
 
-@storable
+@stored("whiten", "axes cut")
 @dataclass(frozen=True)
 class Whiten:
     """Take a share, `cut`, off the data's extent along each of some orthonormal axes."""
@@ -94,16 +89,12 @@ class Whiten:
 
     @classmethod
     def fit(cls, noise: Tensor, slack: float) -> Self:
-        """Even out the variance of `noise`, shrinking its covariance as Ledoit and Wolf (2004).
+        """Even out the variance of `noise`, after adding `slack` times the mean variance to it.
 
-        `slack` times the mean variance is added to each variance first.
+        The covariance is shrunk as in Ledoit and Wolf (2004). The amount comes from the
+        eigenvalues, since scikit-learn's function takes time quadratic in the columns.
         """
-        rows, columns = noise.shape
-        gram = noise @ noise.T if rows < columns else noise.T @ noise
-        values, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
-        variances, axes = values.clamp(min=0) / rows, vectors[:, :_AXES].T
-        if rows < columns:
-            axes = torch.nn.functional.normalize(axes @ noise, dim=1)
+        (rows, columns), (variances, axes) = noise.shape, principal_axes(noise, _AXES)
         mean, power = variances.sum() / columns + 1e-12, variances.square().sum()
         error = (noise.square().sum(1).square().mean() - power) / rows
         shrinkage = (error / (power - columns * mean**2).clamp(min=1e-12)).clamp(0, 1)
@@ -117,35 +108,40 @@ class Whiten:
         return x - (x @ axes.T * x.new_tensor(self.cut)) @ axes
 
 
-@storable
+@stored("place code", "quantiles levels thresholds steepness")
 @dataclass(frozen=True)
-class Places:
-    """A place code: each column gets receptors that switch on, one by one, as its rank rises."""
+class PlaceCode:
+    """Each column gets receptors that switch on, one by one, as its rank passes the `thresholds`.
 
-    knots: np.ndarray
+    The rank is interpolated between (columns, levels) `quantiles`. Equal ones give their mid-rank.
+    """
+
+    quantiles: np.ndarray
+    levels: np.ndarray
     thresholds: np.ndarray
-    sharpness: float
+    steepness: float
 
     @classmethod
     def fit(cls, x: Tensor, count: int) -> Self:
-        picks = torch.linspace(0, len(x) - 1, min(len(x), _KNOTS), device=x.device).round().long()
-        return cls(array(x.sort(0).values[picks].T), (np.arange(count) + 0.5) / count, 1.5 * count)
+        """Each quantile lies midway between two values, so that no training value is kept."""
+        size = max(2, min(_QUANTILES, len(x) // 2))
+        above = ((np.arange(size) + 0.5) * len(x) / size + 0.5).astype(int).clip(max=len(x) - 1)
+        halves = np.sort(array(x.T / 2))
+        quantiles = halves[:, above - 1] + halves[:, above]
+        return cls(quantiles, above / len(x), (np.arange(count) + 0.5) / count, 1.5 * count)
+
+    @classmethod
+    def even(cls, columns: int, count: int) -> Self:
+        """Sharp thresholds at equal distances from -2 to 2, for standardised columns."""
+        thresholds = (np.arange(count) + 0.5) / count
+        return cls(np.tile([-2.0, 2.0], (columns, 1)), np.arange(2.0), thresholds, 4.0 * count)
 
     def __call__(self, x: Tensor) -> Tensor:
-        knots, columns = x.new_tensor(self.knots), x.T.contiguous()
-        below, up_to = (torch.searchsorted(knots, columns, right=side) for side in (False, True))
-        ranks = (below + up_to).T.to(x.dtype) / (2 * knots.shape[1])
+        knots, columns = x.new_tensor(np.ascontiguousarray(self.quantiles)), x.T.contiguous()
+        left = torch.searchsorted(knots, columns, right=True).sub_(1).clamp_(min=0)
+        right = torch.searchsorted(knots, columns).clamp_(max=knots.shape[1] - 1)
+        low, levels = knots.gather(1, left), x.new_tensor(self.levels)
+        share = ((columns - low) / (knots.gather(1, right) - low)).nan_to_num_(0.5).clamp_(0, 1)
+        ranks = levels.take(left).lerp_(levels.take(right), share).T.contiguous()
         offsets = ranks[:, :, None] - x.new_tensor(self.thresholds)
-        return offsets.mul_(self.sharpness).tanh_().flatten(1)
-
-
-@storable
-@dataclass(frozen=True)
-class Pool:
-    """Some order statistics of each row, which do not depend on the order of its channels."""
-
-    count: int
-
-    def __call__(self, x: Tensor) -> Tensor:
-        last, count = x.shape[1] - 1, min(x.shape[1], self.count)
-        return x.sort(1).values[:, torch.linspace(0, last, count, device=x.device).round().long()]
+        return offsets.mul_(self.steepness).tanh_().flatten(1)

@@ -8,13 +8,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.modelfile import stored
 
 
-@storable
+@stored("SVM", "centre scale gamma vectors counts weights intercepts")
 @dataclass(frozen=True)
 class SVM:
-    """Standardised features, and libsvm's duel between each pair of classes.
+    """Standardised features, and libsvm's one-against-one classifier for each pair of classes.
 
     Attributes:
         centre, scale: The standardisation.
@@ -22,7 +22,7 @@ class SVM:
         vectors: The support vectors, class by class.
         counts: How many each class has.
         weights: (classes - 1, vectors): each vector's weight against each other class.
-        intercepts: (classes, classes): that of the duel between i and j, in favour of i.
+        intercepts: (classes, classes): that of the pair (i, j), in favour of i.
     """
 
     centre: np.ndarray
@@ -34,8 +34,7 @@ class SVM:
     intercepts: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray, codes: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The machine, and the row numbers of its support vectors."""
+    def fit(cls, features: np.ndarray, codes: np.ndarray) -> Self:
         scaler = StandardScaler()
         x = scaler.fit_transform(features).astype(np.float64)
         gamma = float(1 / (x.shape[1] * x.var() or 1))
@@ -45,10 +44,10 @@ class SVM:
         upper = np.zeros((count, count))
         upper[np.triu_indices(count, 1)] = sign * svc.intercept_
         parts = svc.support_vectors_, svc.n_support_, sign * svc.dual_coef_, upper - upper.T
-        return cls(scaler.mean_, scaler.scale_, gamma, *parts), svc.support_
+        return cls(scaler.mean_, scaler.scale_, gamma, *parts)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """(rows, classes): each class's margin in its worst duel, positive if it wins them all."""
+        """(rows, classes): each class's worst margin, which is positive if it beats all others."""
         kernel = rbf_kernel((features - self.centre) / self.scale, self.vectors, self.gamma)
         ends, count = self.counts.cumsum()[:-1], len(self.counts)
         parts = zip(np.split(kernel, ends, 1), np.split(self.weights, ends, 1))

@@ -1,126 +1,114 @@
 """Estimators for tables, and for images as rows of pixels."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
+from sklearn import base
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from kiii_torch import arguments
-from kiii_torch.estimators.base import FeatureClassifier, FeatureModel
-from kiii_torch.estimators.circuit import Circuit, Response
-from kiii_torch.estimators.images import Coefficients
-from kiii_torch.estimators.modelfile import storable
+from kiii_torch.estimators.encoder import TableEncoder
+from kiii_torch.estimators.images import KEEP, Coefficients
+from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.network import HeldResponse
 from kiii_torch.estimators.paper import Method, PaperClassifier
-from kiii_torch.estimators.readout import Sample
-from kiii_torch.estimators.steps import Step, through
-from kiii_torch.estimators.views import fit_invariant_view, fit_views
-from kiii_torch.wiring import KIIIParams
+from kiii_torch.estimators.readout import SAMPLE_ROWS
+from kiii_torch.estimators.ridge import Kernel
+from kiii_torch.estimators.rows import training_rows
+from kiii_torch.estimators.steps import through
+from kiii_torch.estimators.tensors import float64_device, tensor
+from kiii_torch.precision import full_precision
 
-_REST, _GAIN, _MAX_STEP, _READINGS = -0.7, 0.15, 1.0, 4  # In the damped regime
-_SAMPLE_ROWS, _SAMPLE_VALUES = 4096, 2**22  # The most that the scalings are learned from
-_BANDS = 8  # Of a target, to stand for classes
-_KEEP = 10  # DCT coefficients along each axis
+_SAMPLE_VALUES = 2**22  # The most that the scalings are learned from
 
 
-class _TableModel(FeatureModel):
-    """Holds each row on the receptors of several networks, one for each view of the columns."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class _TableModel(Model):
+    image_shape: tuple[int, ...] | None = None
+    keep: int = KEEP
+    invariant: bool = False
+    duration: float = 16.0
 
-    def __init__(
-        self,
-        *,
-        image_shape: tuple[int, ...] | None = None,
-        invariant: bool = False,
-        duration: float = 16.0,
-        bypass: bool = False,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self.image_shape = image_shape
-        self.invariant = invariant
-        self.duration = duration
-        self.bypass = bypass
-        self.device = device
-        self.random_state = random_state
-
-    def _validated(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False)
-
-    def _fit_views(
-        self, X: Any, order: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
-    ) -> list[Sample]:
-        duration = arguments.real("duration", self.duration, 1, 10_000)
-        options = bool(self.bypass), bool(self.invariant)
-        circuit = Circuit(KIIIParams(), _REST, _GAIN, _MAX_STEP, *options)
-        response = Response(circuit, duration, _READINGS)
-        front: list[Step] = []
+    def _fit_steps(
+        self, X: np.ndarray, numbers: np.ndarray, groups: np.ndarray | None
+    ) -> tuple[list[Kernel], Tensor]:
+        """Fit the first two steps to the leading rows. Returns kernels and those rows' features."""
+        network, invariant, front = self._network(), bool(self.invariant), []
         if self.image_shape is not None:
-            if self.invariant:
+            if invariant:
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
-            front = [Coefficients.fit(self.image_shape, X.shape[1], _KEEP)]
-
-        fitting = _SAMPLE_ROWS if front else _SAMPLE_VALUES // X.shape[1]
-        rows = order[: min(_SAMPLE_ROWS, max(256, fitting))]
-        x = torch.cat(self._blocks(rows, lambda part: through(front, self._tensor(X[part]))))
-        if self.invariant:
-            views = [fit_invariant_view(x, response)]
-        else:
-            known = None if groups is None else self._tensor(groups[rows]).long()
-            views = fit_views(x, known, response, image=bool(front))
-        self.views_ = [front + view.steps for view in views]
-        return [view.sample for view in views]
-
-    def _features(self, X: np.ndarray, view: int) -> Tensor:
-        return through(self.views_[view], self._tensor(X))
+            front = [Coefficients.fit(self.image_shape, X.shape[1], self.keep)]
+        count = SAMPLE_ROWS if front else min(SAMPLE_ROWS, max(256, _SAMPLE_VALUES // X.shape[1]))
+        x = self._in_blocks(lambda i: through(front, tensor(X[i], self.device)), numbers[:count])
+        known = None if groups is None else tensor(groups[:count], self.device).long()
+        self.encoder_, signals, kernels = TableEncoder.fit(x, known, front, invariant)
+        self.network_, sample = HeldResponse.fit(signals, network, self.duration, invariant)
+        return kernels, sample
 
 
-class _TablePredictor(_TableModel):
-    """A `_TableModel` with a read-out."""
+@dataclass(eq=False, repr=False)
+class _TablePredictor(_TableModel, Predictor):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the scalings and the read-out. A weight of 2 counts a row twice."""
+        self._forget()
+        X, y = validate_data(self, X, y, multi_output=base.is_regressor(self))
+        rows = training_rows(self, X, y, sample_weight)
+        with full_precision(float64_device(self.device)):
+            fitted = self._fit_steps(X, rows.numbers, rows.groups)
+            self._fit_readout(X, y, sample_weight, rows, *fitted)
+        if self.readout is None:
+            self._drop_unused_views()
+        return self
 
-    def __init__(
-        self,
-        readout: Any = None,
-        *,
-        image_shape: tuple[int, ...] | None = None,
-        invariant: bool = False,
-        duration: float = 16.0,
-        bypass: bool = False,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            image_shape=image_shape,
-            invariant=invariant,
-            duration=duration,
-            bypass=bypass,
-            device=device,
-            random_state=random_state,
-        )
-        self.readout = readout
+    def _drop_unused_views(self) -> None:
+        """Keep only the views that the read-out chose, so that prediction runs fewer networks."""
+        terms, scales = self.readout_.regressions_, self.network_.scales
+        starts = np.cumsum([0, *(len(scale.centre) for scale in scales)]).tolist()
+        used = sorted({starts.index(term.kernel.start) for term in terms})
+        ends = np.cumsum([0, *(len(scales[view].centre) for view in used)]).tolist()
+        for index, term in enumerate(terms):
+            at = used.index(starts.index(term.kernel.start))
+            kernel = replace(term.kernel, start=ends[at], stop=ends[at + 1])
+            terms[index] = term._replace(kernel=kernel)
+        self.encoder_ = replace(self.encoder_, views=[self.encoder_.views[view] for view in used])
+        self.network_ = replace(self.network_, scales=[scales[view] for view in used])
+        self.readout_.kernels, self.readout_.n_features_in_ = [t.kernel for t in terms], ends[-1]
 
 
-@storable
-class KIIIClassifier(FeatureClassifier, _TablePredictor):
+@stored("table classifier", fitted=STEPS)
+@dataclass(eq=False, repr=False)
+class KIIIClassifier(Classifier, _TablePredictor):
     """A classifier for (samples, features) tables in any units, and for images.
 
-    The columns are scaled in several ways into the range where the network is damped. Each way
-    has its own network, whose mean M1 activities are the features.
+    The encoder scales the columns in several ways. Each way has its own network, whose mean M1
+    activities go to the read-out: ``KIIIClassifier().fit(X, y).predict_proba(X_new)``.
 
     Args:
-        readout: A scikit-learn estimator to fit to the features. None is the built-in blend of
-            kernel ridge regressions, which tunes itself and is the only one that can be saved.
+        readout: A scikit-learn estimator to fit to the features. None is `ReadoutClassifier`,
+            which tunes itself and can be saved.
+        params: A `KIIIParams`, or a dict of changes to Table I, such as ``{"w_mg": -1.5}``.
+        wiring: Another K-set's `Wiring`. `params` must then give the values that Table I lacks.
+        rest: The receptor input for an average value. From -1 to 0, the KIII is damped.
+        gain: The change of that input for one SD.
+        max_step: The longest step of the integration, in ms.
+        bypass: Leave out the network and keep all else: the control for what it adds.
+        device: Where the network and the built-in read-out run.
+        random_state: Draws the read-out's centres, and picks the rows that stand for a large table.
         image_shape: (height, width) or (colours, height, width), if each row is a flattened image.
-            Its lowest 10 x 10 DCT coefficients then take the place of the pixels.
+        keep: How many of an image's lowest DCT coefficients, along each axis, replace its pixels.
         invariant: Scale all columns alike and pool over the channels, in float64, so that no
             permutation of the columns changes the result.
         duration: How long each row is held on the receptors, in ms.
-        bypass: Leave out the network and keep all else: the control for what it adds.
-        device: Where the network and the built-in read-out run.
-        random_state: Picks the rows that stand for a table of more than 1,200.
+        class_weight: A dict from class to weight, or "balanced".
+
+    Attributes:
+        encoder_: Maps rows to a tensor of signals for each view.
+        network_: Maps those to a tensor of features.
+        readout_: The fitted read-out.
+        classes_: The labels.
     """
 
     @staticmethod
@@ -128,68 +116,40 @@ class KIIIClassifier(FeatureClassifier, _TablePredictor):
         """The paper's classifier: "sd", "cepstrum" or "cepstrum_svm". See `PaperClassifier`."""
         return PaperClassifier(method, **options)
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the scalings and the read-out."""
-        self._fit_classes(*validate_data(self, X, y))
-        return self
 
-
-@storable
-class KIIIRegressor(RegressorMixin, _TablePredictor):
+@stored("table regressor", fitted=STEPS)
+class KIIIRegressor(base.MultiOutputMixin, base.RegressorMixin, _TablePredictor):
     """A regressor for one or more quantities, such as concentrations.
 
-    It works as `KIIIClassifier` does, and takes the same arguments.
+    It has the arguments and steps of `KIIIClassifier`, but no classes.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn the scalings and the read-out."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
-        y = y.astype(np.float64)
-        size = np.abs(y).max(0) + 1e-290  # Dividing by it keeps the squares finite.
-        self.centre_ = np.asarray((y / size).mean(0) * size)
-        self.spread_ = np.asarray((y / size).std(0) * size + 1e-290)
-        targets = ((y - self.centre_) / self.spread_).reshape(len(y), -1)
-        leading = np.linalg.svd(targets, full_matrices=False)[2][0]
-        values = targets @ (leading * np.sign(leading[0] or 1))
-        edges = np.quantile(values, np.linspace(0, 1, min(_BANDS, len(y) // 5 + 1) + 1)[1:-1])
-        self._fit(X, y, np.digitize(values, edges), lambda rows: self._tensor(targets[rows]))
-        return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The estimate for each sample."""
-        return self._read(
-            X, "predict", lambda y: y.reshape(-1, *self.centre_.shape) * self.spread_ + self.centre_
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
-@storable
-class KIIITransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableModel):
+@stored("table transformer", fitted=STEPS)
+class KIIITransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _TableModel):
     """The network's features of a table, of about unit variance, for any estimator to follow.
 
-    It gives those views of `KIIIClassifier` that need no labels, and takes the same arguments
-    but for the read-out.
+    It is `KIIIClassifier` without the read-out, and with the views that need no labels.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the scalings."""
-        X, random = validate_data(self, X), check_random_state(self.random_state)
-        self.__dict__.pop("n_features_out_", None)
-        self.n_views_ = len(self._fit_views(X, random.permutation(len(X)), None, random))
-        self.n_features_out_ = self._joined(X[:1]).shape[1]
+        self._forget()
+        X = validate_data(self, X)
+        with full_precision(float64_device(self.device)):
+            self._fit_steps(X, check_random_state(self.random_state).permutation(len(X)), None)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """(samples, ``n_features_out_``) features."""
-        return np.vstack(self._blocks(self._validated(X), self._joined))
+        return self._apply(X)
 
     @property
-    def _n_features_out(self) -> int:
-        return self.n_features_out_
+    def n_features_out_(self) -> int:
+        """The number of features."""
+        return sum(len(scale.centre) for scale in self.network_.scales)
+
+    _n_features_out = n_features_out_
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_features_out_")
+        return hasattr(self, "network_")

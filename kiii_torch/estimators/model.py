@@ -1,0 +1,129 @@
+"""What the estimators share: the network's arguments, and running the three steps in turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import ClassifierMixin, clone, is_classifier
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from kiii_torch.estimators.modelfile import Saveable
+from kiii_torch.estimators.network import Network
+from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
+from kiii_torch.estimators.ridge import Kernel
+from kiii_torch.estimators.rows import TrainingRows, row_weights
+from kiii_torch.estimators.tensors import array, float64_device, in_blocks
+from kiii_torch.precision import full_precision
+from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
+
+STEPS = "encoder network readout classes"
+"""The fitted attributes of a `Model` that its file holds."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model(Saveable):
+    """An estimator made of ``encoder_``, ``network_`` and, if it predicts, ``readout_``."""
+
+    params: KIIIParams | Mapping[str, float] | None = None
+    wiring: Wiring | None = None
+    rest: float = -0.7
+    gain: float = 0.15
+    max_step: float = 1.0
+    bypass: bool = False
+    device: str = "cpu"
+    random_state: Any = 0
+
+    def _network(self) -> Network:
+        wiring, given = self.wiring or KIII_WIRING, self.params or {}
+        if not isinstance(wiring, Wiring) or not isinstance(given, (KIIIParams, Mapping)):
+            raise TypeError("wiring must be a Wiring, and params a KIIIParams or a dict.")
+        table = vars(given if isinstance(given, KIIIParams) else KIIIParams())
+        params = {name: table[name] for name in wiring.parameters if name in table}
+        params |= given if isinstance(given, Mapping) else {}
+        return Network(None if self.bypass else wiring, params, self.rest, self.gain, self.max_step)
+
+    def _forget(self) -> None:
+        """Drop what an earlier fit left, so that a fit that fails leaves no half of two models."""
+        for name in STEPS.split():
+            self.__dict__.pop(f"{name}_", None)
+
+    def _validated(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False)
+
+    def _features(self, X: np.ndarray) -> Tensor:
+        with full_precision(device := float64_device(self.device)):
+            return self.network_(self.encoder_(X, device))
+
+    def _in_blocks(self, function: Callable[[np.ndarray], Tensor], numbers: np.ndarray) -> Tensor:
+        return torch.cat(in_blocks(function, numbers, self.n_features_in_))
+
+    def _apply(self, X: Any, method: str | None = None) -> np.ndarray:
+        """The features of X or, given its name, the result of a method of the read-out on them."""
+        X = self._validated(X)
+        if method and getattr(self, "readout", None) is None:
+            self.readout_.device = self.device  # It follows a change of device after the fit.
+        read = getattr(self.readout_, method) if method else np.asarray
+        blocks = in_blocks(lambda part: read(array(self._features(part))), X, self.n_features_in_)
+        return np.concatenate(blocks)
+
+
+@dataclass(eq=False, repr=False)
+class Predictor(Model):
+    """A `Model` with a read-out."""
+
+    readout: Any = None
+
+    def _fit_readout(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        sample_weight: Any,
+        rows: TrainingRows,
+        kernels: Sequence[Kernel],
+        sample: Tensor,
+    ) -> None:
+        """The built-in read-out takes the rows in blocks. Any other gets all of them at once."""
+
+        def features(numbers: np.ndarray) -> Tensor:
+            return self._in_blocks(lambda part: self._features(X[part]), numbers)
+
+        if self.readout is None:
+            kind = ReadoutClassifier if is_classifier(self) else ReadoutRegressor
+            readout = kind(kernels, device=self.device, random_state=self.random_state)
+            readout._fit(rows, features, sample)
+        else:
+            weighted = sample_weight is not None or getattr(self, "class_weight", None) is not None
+            options = {"sample_weight": row_weights(self, y, sample_weight)} if weighted else {}
+            readout = clone(self.readout).fit(array(features(np.arange(len(X)))), y, **options)
+        if is_classifier(self):
+            self.classes_ = getattr(readout, "classes_", np.unique(y))
+        self.readout_: Any = readout
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class or the estimate for each sample."""
+        return self._apply(X, "predict")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "readout_")
+
+
+@dataclass(eq=False, repr=False)
+class Classifier(ClassifierMixin, Predictor):
+    """A `Predictor` of classes."""
+
+    class_weight: Any = field(default=None, kw_only=True)
+
+    @available_if(lambda self: self.readout is None or hasattr(self.readout, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of ``classes_``, for each sample."""
+        return self._apply(X, "predict_proba")
+
+    @available_if(lambda self: hasattr(self.readout, "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """That of `readout`, if one was given and has it."""
+        return self._apply(X, "decision_function")

@@ -1,0 +1,137 @@
+"""The middle step of an estimator: a K-set, and the one scaling from signals to its receptors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from kiii_torch import arguments
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.steps import Scale
+from kiii_torch.networks import KSet, State
+from kiii_torch.wiring import Wiring
+
+MAX_DURATION, MIN_STEP = 10_000, 0.001  # In ms
+_ORDER_STATISTICS = 64
+
+
+@stored("network", "wiring params rest gain max_step")
+@dataclass(frozen=True)
+class Network:
+    """A K-set for any number of channels, whose receptors get ``rest + gain * signal``.
+
+    With no wiring the network is bypassed: the receptor input takes the place of its output.
+    """
+
+    wiring: Wiring | None = field(hash=False)
+    params: dict[str, float] = field(hash=False)
+    rest: float
+    gain: float
+    max_step: float
+
+    def __post_init__(self) -> None:
+        arguments.real("rest", self.rest)
+        arguments.positive("gain", self.gain)
+        arguments.real("max_step", self.max_step, MIN_STEP)
+        if self.wiring is not None:
+            _shared(self, 1, self.max_step, "cpu", torch.float32)  # KSet checks the parameters.
+            if self.wiring.output in self.wiring.central:
+                raise ValueError("The wiring's output must be a node that every channel has.")
+
+    def receptors(self, signals: Tensor) -> Tensor:
+        """The receptor input for signals of about unit size."""
+        return signals.mul(self.gain).add_(self.rest)
+
+    def build(self, channels: int, dt: float, plastic: bool = False) -> KSet:
+        """A new K-set with frames of `dt` ms."""
+        if self.wiring is None:
+            raise ValueError("This model was fitted with bypass=True, so it has no network.")
+        return KSet(
+            self.wiring, channels, self.params, dt=dt, max_step=self.max_step, plastic=plastic
+        )
+
+    def hold(self, signals: Tensor, duration: float, readings: int) -> Tensor:
+        """The output, (rows, readings, channels), while each row is held for `duration` ms."""
+        if self.wiring is None:
+            return self.receptors(signals)[:, None]
+        net = _shared(self, signals.shape[1], duration / readings, signals.device, signals.dtype)
+        return net.present(self.receptors(signals), duration)
+
+    def stream(
+        self, signals: Tensor, dt: float, state: State | None, settle: float
+    ) -> tuple[Tensor, State | None]:
+        """The output for (samples, time, channels) frames of `dt` ms, and the state after them.
+
+        With no state, the network starts where `settle` ms at `rest` have left it.
+        """
+        if self.wiring is None:
+            return self.receptors(signals), None
+        net = _shared(self, signals.shape[2], dt, signals.device, signals.dtype)
+        if state is None:
+            one = _settled(net, self.rest, settle)
+            state = State(*(part.expand(len(signals), *part.shape[1:]) for part in one))
+        return net(self.receptors(signals), state)
+
+
+@lru_cache(maxsize=32)
+def _shared(
+    network: Network, channels: int, dt: float, device: torch.device, dtype: torch.dtype
+) -> KSet:
+    return network.build(channels, dt).to(device, dtype)
+
+
+@lru_cache(maxsize=32)
+def _settled(net: KSet, rest: float, duration: float) -> State:
+    shape = 1, round(duration / net.dt), net.channels
+    return net(net.initial_state(1).x.new_full(shape, rest))[1]
+
+
+@stored("held response", "network duration readings pooled scales")
+@dataclass(frozen=True)
+class HeldResponse:
+    """From the views of a table to features: each channel's mean output while a row is held.
+
+    Attributes:
+        network: Each view runs through its own copy of it.
+        duration: How long a row is held, in ms.
+        readings: How often the output is read in that time.
+        pooled: Unless 0, the features are this many order statistics over the channels. They are
+            computed in float64, so that the order of the channels leaves no rounding error.
+        scales: For each view, what brings the mean variance of its features to 1.
+    """
+
+    network: Network
+    duration: float
+    readings: int = 4
+    pooled: int = 0
+    scales: Sequence[Scale] = ()
+
+    def __post_init__(self) -> None:
+        arguments.real("duration", self.duration, 1, MAX_DURATION)
+        arguments.whole("readings", self.readings, 1, MAX_DURATION)
+
+    @classmethod
+    def fit(
+        cls, views: Sequence[Tensor], network: Network, duration: float, invariant: bool = False
+    ) -> tuple[Self, Tensor]:
+        """The fitted step, and its features for these views."""
+        step = cls(network, duration, pooled=min(views[0].shape[1], _ORDER_STATISTICS) * invariant)
+        means = [step._means(view) for view in views]
+        scales = [Scale.together(mean, widest=False, limit=100.0) for mean in means]
+        return replace(step, scales=scales), torch.cat([s(m) for s, m in zip(scales, means)], 1)
+
+    def __call__(self, views: Sequence[Tensor]) -> Tensor:
+        """The features of all views, side by side."""
+        return torch.cat([s(self._means(v)) for s, v in zip(self.scales, views, strict=True)], 1)
+
+    def _means(self, signals: Tensor) -> Tensor:
+        signals = signals.double() if self.pooled else signals.float()
+        means = self.network.hold(signals, self.duration, self.readings).double().mean(1)
+        if not self.pooled:
+            return means
+        count = min(means.shape[1], self.pooled)
+        ranks = torch.linspace(0, means.shape[1] - 1, count, dtype=torch.float32).round().long()
+        return means.sort(1).values[:, ranks]
