@@ -23,6 +23,7 @@ def test_scikit_learn_conventions(estimator, check):
 def test_alone_it_fits_a_smooth_function_and_can_be_saved(tmp_path):
     x = np.random.RandomState(0).uniform(-300, 300, (400, 2))
     y = np.sin(x[:, 0] / 100) * x[:, 1]
+    x += 1e11  # An offset must not swamp the distances.
     ReadoutRegressor().fit(x[:200], y[:200]).save(tmp_path / "model")
     assert load(tmp_path / "model").score(x[200:], y[200:]) > 0.999
 

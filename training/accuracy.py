@@ -13,6 +13,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
     cross_validate,
 )
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
@@ -32,6 +33,12 @@ def svm(*front):
     """An RBF SVM behind some steps, with C chosen by inner cross-validation."""
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     return make_pipeline(*front, GridSearchCV(SVC(), {"C": [0.1, 1, 10, 100, 1000]}, cv=folds))
+
+
+def across_sensors(X):
+    """Each of gas_drift's 8 features at unit length over the 16 sensors, which helps the SVM."""
+    features = X.reshape(-1, 16, 8)
+    return (features / np.linalg.norm(features, axis=1, keepdims=True)).reshape(X.shape)
 
 
 def measure(models, X, y, splits):
@@ -114,15 +121,30 @@ def main(
     X, y, arrays = read("gas_drift")
     batches = [np.flatnonzero(arrays["batch"] == batch) for batch in range(1, 7)]
     splits = [(batches[0], later) for later in batches[1:]]
-    figures = both(KIIIClassifier, seeds, X, y, splits)
-    show("gas_drift", "SVM", *figures, measure(tuned, X, y, splits))
+    normalised = [svm(FunctionTransformer(across_sensors), StandardScaler())]
+    rows = [
+        show(
+            f"gas_drift, batch {number}",
+            "SVM",
+            *both(KIIIClassifier, seeds, X, y, [split]),
+            measure(normalised, X, y, [split]),
+        )
+        for number, split in enumerate(splits, 2)
+    ]
+    summary("gas_drift", "SVM", rows)
+
+    X, y, arrays = read("enose/impulse_noise")
+    nearest = measure([KNeighborsClassifier(1, p=1)], X, y, fixed(arrays))
+    show(
+        "impulse_noise", "L1 neighbour", *both(KIIIClassifier, seeds, X, y, fixed(arrays)), nearest
+    )
 
     for name in IMAGES:
         images, y, arrays = read(name)
         X, shape = images.reshape(len(y), -1) / 255, images.shape[1:]
         unflatten = FunctionTransformer(lambda x, shape=shape: x.reshape(-1, *shape))
         figures = both(KIIIClassifier, seeds, X, y, fixed(arrays), image_shape=shape)
-        baseline = measure([svm(unflatten, ImageDCT(keep=10))], X, y, fixed(arrays))
+        baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed(arrays))
         show(name, "DCT, SVM", *figures, baseline)
 
     rockets, rows = minirocket(aeon, data) if aeon else {}, []

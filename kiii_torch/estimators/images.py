@@ -44,6 +44,7 @@ class Coefficients:
         return DCT(2, self.keep)(x.unflatten(-1, self.shape)).flatten(-len(self.shape))
 
 
+@dataclass(eq=False, repr=False)
 class ImageDCT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The lowest 2-D DCT coefficients of images, as a step of a scikit-learn Pipeline.
 
@@ -53,12 +54,11 @@ class ImageDCT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         keep: How many coefficients along each axis, at most the shorter side.
     """
 
-    def __init__(self, keep: int = KEEP) -> None:
-        self.keep = keep
+    keep: int = KEEP
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the coefficients, so that they can be named. There is nothing to learn."""
-        self.n_features_out_ = self._n_features_out = self._coefficients(X[:1]).shape[1]
+        self._n_features_out = self._coefficients(X[:1]).shape[1]
         return self
 
     def transform(self, X: Any) -> np.ndarray:

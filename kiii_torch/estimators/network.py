@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,8 +11,8 @@ from torch import Tensor
 from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.steps import Scale
-from kiii_torch.networks import KSet, State
-from kiii_torch.wiring import Wiring
+from kiii_torch.networks import KIII, KSet, State
+from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
 
 MAX_DURATION, MIN_STEP = 10_000, 0.001  # In ms
 _ORDER_STATISTICS = 64
@@ -37,7 +37,8 @@ class Network:
         arguments.positive("gain", self.gain)
         arguments.real("max_step", self.max_step, MIN_STEP)
         if self.wiring is not None:
-            _shared(self, 1, self.max_step, "cpu", torch.float32)  # KSet checks the parameters.
+            self.wiring.check(self.params)
+            _shared(self, 1, self.max_step, "cpu", torch.float32)  # It names what is missing.
             if self.wiring.output in self.wiring.central:
                 raise ValueError("The wiring's output must be a node that every channel has.")
 
@@ -49,9 +50,10 @@ class Network:
         """A new K-set with frames of `dt` ms."""
         if self.wiring is None:
             raise ValueError("This model was fitted with bypass=True, so it has no network.")
-        return KSet(
-            self.wiring, channels, self.params, dt=dt, max_step=self.max_step, plastic=plastic
-        )
+        options: dict[str, Any] = {"dt": dt, "max_step": self.max_step, "plastic": plastic}
+        if self.wiring == KIII_WIRING:
+            return KIII(channels, KIIIParams(**self.params), **options)
+        return KSet(self.wiring, channels, self.params, **options)
 
     def hold(self, signals: Tensor, duration: float, readings: int) -> Tensor:
         """The output, (rows, readings, channels), while each row is held for `duration` ms."""

@@ -87,6 +87,10 @@ class Odour:
     squares: float
     rows: np.ndarray
 
+    def __post_init__(self) -> None:
+        if self.lateral is not None and self.lateral.shape != 2 * self.rows.shape[1:]:
+            raise ValueError("A class needs a lateral weight for each pair of columns.")
+
 
 @stored("paper classifier", fitted="protocol odours svm classes")
 @dataclass(eq=False, repr=False)
@@ -154,7 +158,7 @@ class PaperClassifier(ClassifierMixin, Model):
             )
         labels = np.unique(y) if first else np.union1d(self.classes_, y)
         odours = [self._learn(known.get(label), X[y == label]) for label in labels.tolist()]
-        self.svm_ = None
+        self.svm_: Any = None
         if self.method == "cepstrum_svm" and len(odours) > 1:
             codes = np.repeat(range(len(odours)), [len(odour.rows) for odour in odours])
             rows = np.vstack([odour.rows for odour in odours])
@@ -216,6 +220,8 @@ class PaperClassifier(ClassifierMixin, Model):
                 rule = replace(self.hebbian or RULES[self.method], sync=False)
                 report = rule.fit(net, patterns, self.epochs)
                 old = replace(old, lateral=net.lateral.numpy(force=True), report=report)
+        if self.protocol_.method == "cepstrum_svm":  # It needs no centres.
+            return replace(old, count=old.count + len(X), rows=rows)
         features = self.protocol_.features(X, old.lateral, self.device).astype(np.float64)
         sums = old.total + features.sum(0), old.squares + float(np.square(features).sum())
         return Odour(old.lateral, old.report, old.count + len(X), *sums, rows)
@@ -226,7 +232,7 @@ class PaperClassifier(ClassifierMixin, Model):
 
     def _scores(self, X: np.ndarray) -> np.ndarray:
         odours, responses = self.odours_, self._responses(self.odours_, X)
-        if self.svm_:
+        if self.protocol_.method == "cepstrum_svm" and len(odours) > 1:
             return _MARGIN_SCALE * self.svm_(np.hstack(responses))
         distances = [np.square(r - o.total / o.count).sum(1) for r, o in zip(responses, odours)]
         scatter = sum(o.squares - o.total @ o.total / o.count for o in odours)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from itertools import chain, compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,14 +16,16 @@ from torch import Tensor
 from kiii_torch.estimators.modelfile import Saveable, stored
 from kiii_torch.estimators.ridge import Equations, Kernel, draw_centres, leave_one_out
 from kiii_torch.estimators.rows import TrainingRows, training_rows
+from kiii_torch.estimators.steps import Scale, through
 from kiii_torch.estimators.tensors import BLOCK, array, float64_device, in_blocks, tensor
 from kiii_torch.precision import full_precision
 
 TRIAL_ROWS, SAMPLE_ROWS = 1200, 4096
 """How many rows choose the penalties and the shares, and how many place the centres."""
 
+_KERNELS = Kernel("gauss", 0.1), Kernel("gauss", 1.0), Kernel("laplace", 0.1)
 _ONE_SHOT_PENALTY = 1e4  # With one row a class, this gives the nearest row's class.
-_WIDE = 640  # Features
+_WIDE = 640  # A kernel on more features is computed more cheaply.
 _LEAST_SHARE = 0.2  # Of the largest. A kernel with less is not worth its time.
 
 
@@ -50,13 +51,14 @@ class _Readout(Saveable):
         rows = training_rows(self, X, y, sample_weight)
         with full_precision(float64_device(self.device)):
             sample = tensor(X[rows.numbers[:SAMPLE_ROWS]], self.device)
-            return self._fit(rows, lambda numbers: tensor(X[numbers], self.device), sample)
+            self.scaler_ = scaler = Scale.together(sample, widest=False, limit=1e6)
+            return self._fit(rows, lambda i: scaler(tensor(X[i], self.device)), scaler(sample))
 
     def _fit(
         self, rows: TrainingRows, features: Callable[[np.ndarray], Tensor], sample: Tensor
     ) -> Self:
         """Fit to a `sample` of the leading rows' features, and to the others' block by block."""
-        y, classify = rows.y, is_classifier(self)
+        y, classify, head = rows.y, is_classifier(self), slice(min(TRIAL_ROWS, len(sample)))
         if classify:
             self.classes_, self.scale_ = np.unique(y), np.ones(())
             self.intercept_ = np.bincount(rows.groups, rows.weights) / len(y)
@@ -65,48 +67,42 @@ class _Readout(Saveable):
             self.intercept_ = np.asarray(np.average(y / size, 0, rows.weights) * size)
             self.scale_ = np.asarray((y / size).std(0) * size + 1e-290)
 
-        def targets(part: slice) -> tuple[Tensor, Tensor]:
-            values = y[part, None] == self.classes_ if classify else y[part]
-            values = ((values - self.intercept_) / self.scale_).reshape(len(values), -1)
-            return tensor(values, self.device), tensor(rows.weights[part], self.device)
-
         # A row that is alone in its class cannot be predicted from the others, so it is not judged.
-        head = slice(min(TRIAL_ROWS, len(sample)))
-        (wanted, weights), groups = targets(head), rows.groups[head]
-        several = np.bincount(groups) > 1
-        judged = several[groups] & (several.sum() > 1) | (not classify)
-        kernels, trials = self.kernels or _default_kernels(sample), []
-        for kernel in kernels:
-            x = _compact(kernel.columns(sample[head]))
-            trials.append(leave_one_out(kernel(x, x), wanted, weights, judged))
-        errors = torch.stack([error for _, error in trials], -1)
-        shares = _shares(array(errors * weights.sqrt()[:, None, None])[judged])
+        several = np.bincount(rows.groups[head]) > 1
+        judged = several[rows.groups[head]] & (several.sum() > 1) | (not classify)
+        wanted, weights = self._targets(rows, head)
+        terms, errors = _choose(self.kernels or _KERNELS, sample[head], wanted, weights, judged)
 
         fits, random = [], check_random_state(self.random_state)
-        for kernel, (penalty, _) in compress(zip(kernels, trials), shares):
-            x = _compact(kernel.columns(sample))
+        for kernel, penalty, _ in terms:
+            x = _columns(kernel, sample)
             centres = draw_centres(x, _centre_count(len(y), x.shape[1]), wanted.shape[1], random)
             penalty = _ONE_SHOT_PENALTY if classify and not several.any() else penalty
             fits.append(Equations(kernel, penalty, centres, x[:32]))
-        rest = (features(rows.numbers[i : i + BLOCK]) for i in range(len(sample), len(y), BLOCK))
-        start = 0
-        for block in chain(sample.split(BLOCK), rest):
+        for start in [*range(0, len(sample), BLOCK), *range(len(sample), len(y), BLOCK)]:
+            part = slice(start, start + BLOCK)
+            block = sample[part] if start < len(sample) else features(rows.numbers[part])
             for fit in fits:
-                fit.add(block, *targets(slice(start, start + len(block))))
-            start += len(block)
+                fit.add(block, *self._targets(rows, slice(start, start + len(block))))
         self.n_features_in_ = sample.shape[1]
         self.regressions_ = [
-            Regression(fit.kernel, array(fit.centres), array(fit.solve() * share))
-            for fit, share in zip(fits, shares[shares > 0])
+            Regression(kernel, array(fit.centres), array(fit.solve() * share))
+            for fit, (kernel, _, share) in zip(fits, terms)
         ]
 
         if classify:
-            scores = array(wanted) - array(errors) @ shares + self.intercept_
+            scores = array(wanted) - errors + self.intercept_
             if not judged.any():  # Nothing can be held out, so the training rows must serve.
                 scores, judged = self._blend(sample[head]), ~judged
-            cases = scores[judged], groups[judged], rows.weights[head][judged]
+            cases = scores[judged], rows.groups[head][judged], rows.weights[head][judged]
             self.inverse_temperature_ = _calibrate(*cases)
         return self
+
+    def _targets(self, rows: TrainingRows, part: slice) -> tuple[Tensor, Tensor]:
+        """Some rows' standardised quantities or centred one-hot classes, and their weights."""
+        y = rows.y[part, None] == self.classes_ if is_classifier(self) else rows.y[part]
+        y = ((y - self.intercept_) / self.scale_).reshape(len(y), -1)
+        return tensor(y, self.device), tensor(rows.weights[part], self.device)
 
     def _blend(self, x: Tensor) -> np.ndarray:
         terms = [
@@ -118,12 +114,16 @@ class _Readout(Saveable):
 
     def _estimates(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "regressions_")
-        X = validate_data(self, X, reset=False)
+        X, steps = (
+            validate_data(self, X, reset=False),
+            [self.scaler_] if hasattr(self, "scaler_") else [],
+        )
         with full_precision(device := float64_device(self.device)):
-            return np.concatenate(in_blocks(lambda block: self._blend(tensor(block, device)), X))
+            blocks = in_blocks(lambda part: self._blend(through(steps, tensor(part, device))), X)
+        return np.concatenate(blocks)
 
 
-_FITTED = "regressions intercept scale"
+_FITTED = "scaler regressions intercept scale"
 
 
 @stored("read-out for classes", fitted=f"{_FITTED} classes inverse_temperature")
@@ -132,11 +132,11 @@ class ReadoutClassifier(ClassifierMixin, _Readout):
     """The estimators' read-out on its own: a blend of kernel ridge regressions that tunes itself.
 
     Leave-one-out errors choose each penalty, the shares of the blend, and the temperature of the
-    probabilities. The features should have like scales:
-    ``make_pipeline(StandardScaler(), ReadoutClassifier()).fit(X, y)``.
+    probabilities. The features are centred and given a mean variance of 1 by one factor, so they
+    should have like scales: ``make_pipeline(StandardScaler(), ReadoutClassifier()).fit(X, y)``.
 
     Args:
-        kernels: The `Kernel`s to try. None is three that suit the variance of the features.
+        kernels: The `Kernel`s to try. None is two Gaussian ones and a Laplace one.
         class_weight: A dict from class to weight, or "balanced".
         device: Where it runs.
         random_state: Draws the kernels' centres, and picks the rows that stand for a large table.
@@ -168,9 +168,10 @@ class ReadoutRegressor(MultiOutputMixin, RegressorMixin, _Readout):
         return self._estimates(X)
 
 
-def _compact(x: Tensor) -> Tensor:
-    """Many features are compared in float32, whose rounding errors then average out."""
-    return x.float() if x.shape[1] > _WIDE else x.double()
+def _columns(kernel: Kernel, features: Tensor) -> Tensor:
+    """Many features are compared in float32, unless the kernel's root would magnify its errors."""
+    x = kernel.columns(features)
+    return x.float() if x.shape[1] > _WIDE and kernel.shape == "gauss" else x.double()
 
 
 def _centre_count(rows: int, width: int) -> int:
@@ -179,15 +180,25 @@ def _centre_count(rows: int, width: int) -> int:
     return int(min(few, 500 + 0.42 * rows, 3500, max(1900, (3e11 / rows) ** 0.5)))
 
 
-def _default_kernels(x: Tensor) -> list[Kernel]:
-    unit = float(x.var(0, correction=0).mean()) or 1.0
-    return [Kernel("gauss", 0.1 / unit), Kernel("gauss", 1 / unit), Kernel("laplace", 0.1 / unit)]
+def _choose(
+    kernels: Sequence[Kernel], features: Tensor, y: Tensor, weights: Tensor, judged: np.ndarray
+) -> tuple[list[tuple[Kernel, float, float]], np.ndarray]:
+    """Each term's kernel, penalty and share in the best blend, and its leave-one-out errors."""
+    columns = (_columns(kernel, features) for kernel in kernels)
+    trials = [
+        leave_one_out(kernel(x, x), y, weights, judged) for kernel, x in zip(kernels, columns)
+    ]
+    errors = torch.stack([error for _, error in trials], -1)
+    shares = _shares(array(errors * weights.sqrt()[:, None, None])[judged])
+    terms = [
+        (k, penalty, share) for k, (penalty, _), share in zip(kernels, trials, shares) if share
+    ]
+    return terms, array(errors) @ shares
 
 
 def _shares(errors: np.ndarray) -> np.ndarray:
     """The mix of the last axis, in positive shares that sum to 1, with the least squared error."""
-    count = errors.shape[-1]
-    products = np.tensordot(errors, errors, ((0, 1), (0, 1)))
+    count, products = errors.shape[-1], np.tensordot(errors, errors, ((0, 1), (0, 1)))
     products = products / (products.diagonal().min() + 1e-12 * products.trace() + 1e-300)
     root = np.linalg.cholesky(products + 0.01 * np.eye(count)).T
     shares = nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1])[0]

@@ -98,7 +98,9 @@ class Equations:
 
     def __init__(self, kernel: Kernel, penalty: float, centres: Tensor, sample: Tensor) -> None:
         self.kernel, self.centres, gram = kernel, centres, kernel(centres, centres)
-        gram.diagonal().add_(10 * len(gram) ** 0.5 * torch.finfo(centres.dtype).eps + 1e-9)
+        size = 1 + kernel.rate * float(centres.norm(dim=1).max()) ** 2 / centres.shape[1]
+        rounding = 10 * size * len(gram) ** 0.5 * torch.finfo(centres.dtype).eps
+        gram.diagonal().add_(rounding + 1e-9)
         # What the centres cannot express of a `sample` of rows acts as noise, and needs a penalty.
         factor, block = torch.linalg.cholesky(gram), kernel(sample, centres)
         expressed = torch.linalg.solve_triangular(factor, block.T, upper=False).square().sum(0)

@@ -121,6 +121,10 @@ class PlaceCode:
     thresholds: np.ndarray
     steepness: float
 
+    def __post_init__(self) -> None:
+        if self.quantiles.shape[1:] != self.levels.shape:
+            raise ValueError("A place code needs one level for each quantile of a column.")
+
     @classmethod
     def fit(cls, x: Tensor, count: int) -> Self:
         """Each quantile lies midway between two values, so that no training value is kept."""
