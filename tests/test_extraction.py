@@ -1,9 +1,11 @@
 """kiii features, in one process and in several."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +56,15 @@ def test_killed_then_resumed_by_two_ranks_equals_one_process(X, tmp_path):
     assert np.array_equal(read_features("shared"), read_features("alone"))
     assert done == {path: path.stat().st_mtime_ns for path in done}
     assert sorted(os.listdir("shared")) == sorted(os.listdir("alone"))
+
+
+def test_a_folder_of_version_1_is_read_and_resumed(tmp_path):
+    shutil.copytree(Path(__file__).with_name("fixtures") / "v1-shards", folder := tmp_path / "old")
+    released = read_features(folder)
+    (folder / "shard-000001.npy").unlink()
+    job = ["features", str(folder / "input.npy"), "--shard_rows", "4", "--out", str(folder)]
+    assert main(job) == 0
+    np.testing.assert_allclose(read_features(folder), released, atol=1e-5)
 
 
 def test_other_settings_or_input_are_refused(X, capsys):

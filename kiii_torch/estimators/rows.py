@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight
+from sklearn.utils.validation import check_array
 
 MAX_CLASSES = 10_000
 _BANDS = 8  # Of a quantity, to stand for classes
@@ -33,7 +33,10 @@ class TrainingRows(NamedTuple):
 
 def row_weights(model: Any, y: np.ndarray, sample_weight: Any) -> np.ndarray:
     """Each row's sample weight, times the weight that a classifier gives its class."""
-    weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    weights = check_array(weights, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != y.shape[:1]:
+        raise ValueError(f"sample_weight must have shape {y.shape[:1]}, not {weights.shape}.")
     if (given := getattr(model, "class_weight", None)) is None:
         return weights
     labels, codes = np.unique(y, return_inverse=True)
