@@ -79,6 +79,35 @@ def test_zero_weights_are_refused_with_a_remedy_that_works():
         Hebbian().fit(net, pattern)
 
 
+@pytest.mark.parametrize("mode", ["batch", "single"])
+@pytest.mark.parametrize(
+    ("driven", "low", "high", "message"),
+    [
+        (3, -1, 0, "-1 to 0"),
+        (9, -1, 0, "-1 to 0"),
+        (3, 0, 3, "Lower bias"),
+        (3, 1, 1, "Lower bias"),
+    ],
+    ids=["damped", "damped, with the other channels active", "too strong", "flat"],
+)
+def test_patterns_that_form_no_assembly_are_refused(mode, driven, low, high, message):
+    net, pattern = KIII(16, plastic=True), torch.where(torch.arange(16) < driven, high, low)[None]
+    with pytest.raises(ValueError, match=message):
+        Hebbian(mode=mode).fit(net, pattern)
+    assert torch.equal(net.lateral, KIII(16, plastic=True).lateral)
+    Hebbian(mode=mode).fit(net, pattern, strict=False)
+    assert net.lateral[0, 1] < UNIT
+
+
+def test_a_step_of_a_longer_training_may_habituate_but_not_learn_in_the_damped_range():
+    net = KIII(16, plastic=True)
+    assert Hebbian(bias=5).fit(net, PATTERNS, epochs=1).strengthened == 0
+    Hebbian().fit(net, PATTERNS)
+    assert Hebbian(bias=5).fit(net, PATTERNS).strengthened == 0
+    with pytest.raises(ValueError, match="-1 to 0"):
+        Hebbian().fit(net, PATTERNS - 0.7, epochs=1)
+
+
 def _learn_singly(patterns):
     net = KIII(16, plastic=True)
     return tuple(Hebbian(mode="single").fit(net, patterns, epochs=2)), net.lateral

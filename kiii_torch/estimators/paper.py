@@ -218,7 +218,7 @@ class PaperClassifier(ClassifierMixin, Model):
                 order = check_random_state(self.random_state).permutation(len(X))
                 patterns = self.protocol_.network.receptors(net.lateral.new_tensor(X[order]))
                 rule = replace(self.hebbian or RULES[self.method], sync=False)
-                report = rule.fit(net, patterns, self.epochs)
+                report = rule.fit(net, patterns, self.epochs, strict=False)
                 old = replace(old, lateral=net.lateral.numpy(force=True), report=report)
         if self.protocol_.method == "cepstrum_svm":  # It needs no centres.
             return replace(old, count=old.count + len(X), rows=rows)

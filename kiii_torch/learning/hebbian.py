@@ -28,6 +28,14 @@ class Report(NamedTuple):
     habituated: int
 
 
+class _Response(NamedTuple):
+    """How a network answered the patterns of one update."""
+
+    together: Tensor  # (channels, channels): whether some pattern made both channels active
+    excited: bool  # Whether any input was above zero
+    formed: bool  # Whether a pattern activated two channels that had more than its mean input
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hebbian:
     """Strengthen the lateral weights between channels that are active together; weaken the rest.
@@ -73,10 +81,19 @@ class Hebbian:
             raise ValueError(f"mode must be 'batch' or 'single', not {self.mode!r}.")
 
     @torch.no_grad()
-    def fit(self, net: KSet, patterns: Tensor, epochs: int = 5) -> Report:
+    def fit(self, net: KSet, patterns: Tensor, epochs: int = 5, *, strict: bool = True) -> Report:
         """Learn ``net.lateral`` in place from (batch, channels) patterns, for at most `epochs`.
 
         If an error or Ctrl-C ends it early, the weights are as they were before the call.
+
+        Args:
+            net: A K-set that was built with ``plastic=True``.
+            patterns: For a KIII, about 0.7 on a minority of the channels and -0.3 on the rest.
+            epochs: The most passes over the patterns.
+            strict: Raise an error if no pattern makes two of its own channels active, so that the
+                rule only weakens weights or joins the wrong channels. That is normal for a step of
+                a longer training, so it is allowed if some input is above zero and either the
+                network has learned before or `epochs` is 1.
         """
         if not isinstance(net, KSet):
             raise TypeError(
@@ -89,27 +106,30 @@ class Hebbian:
         _check_weights(net)
         original = net.lateral.clone()
         try:
-            return self._learn(net, patterns, epochs)
+            return self._learn(net, patterns, epochs, strict)
         except BaseException:
             net.lateral.copy_(original)
             raise
 
-    def _learn(self, net: KSet, patterns: Tensor, epochs: int) -> Report:
+    def _learn(self, net: KSet, patterns: Tensor, epochs: int, strict: bool) -> Report:
         pairs = net.channels * (net.channels - 1) // 2
         strengthened = updates = epoch = 0
         converged = False
-        batches = self._batches(patterns)
+        batches, one_step = self._batches(patterns), epochs == 1 or not _is_uniform(net)
+        excited = formed = False
         while epoch < epochs and not converged:
             before = net.lateral.clone()
             for batch in batches:
-                together = self._active_together(net, batch)
-                if together is not None:
-                    self._update(net, together)
-                    strengthened += int(together.triu(1).sum())
+                if response := self._response(net, batch):
+                    self._update(net, response.together)
+                    strengthened += int(response.together.triu(1).sum())
                     updates += 1
+                    excited, formed = excited or response.excited, formed or response.formed
             change = (net.lateral - before).abs().max()
             converged = bool(change <= self.tolerance * abs(net.uniform_lateral))
             epoch += 1
+        if strict and updates and not formed and not (one_step and excited):
+            raise ValueError(self._no_assembly(excited))
         return Report(epoch, converged, strengthened, updates * pairs - strengthened)
 
     @property
@@ -131,15 +151,33 @@ class Hebbian:
         none = [patterns[:0]]
         return none * int(counts[:rank].sum()) + own + none * int(counts[rank + 1 :].sum())
 
-    def _active_together(self, net: KSet, patterns: Tensor) -> Tensor | None:
-        """Which pairs of channels some pattern activates; or None if there is no pattern."""
+    def _response(self, net: KSet, patterns: Tensor) -> _Response | None:
+        """The response to the patterns of every rank, or None if there is no pattern."""
         activity = summarise(net, patterns, SegmentSD(self.segments), self.duration)
         active = (activity > (1 + self.bias) * activity.mean(1, keepdim=True)).float()
-        counts, seen = (active.T @ active).float(), active.new_tensor(len(active))
+        driven = patterns > patterns.float().mean(1, keepdim=True)
+        assemblies = (active * driven).sum(1) > 1
+        counts = (active.T @ active).float()
+        totals = active.new_tensor([len(active), (patterns > 0).any(), assemblies.any()])
         if self._shared:
             distributed.all_reduce(counts)
-            distributed.all_reduce(seen)
-        return counts > 0 if seen else None
+            distributed.all_reduce(totals)
+        seen, excited, formed = totals.bool().tolist()
+        return _Response(counts > 0, excited, formed) if seen else None
+
+    def _no_assembly(self, excited: bool) -> str:
+        """Why nothing was learned, and what to do about it."""
+        cause = (
+            f"the response of no two of a pattern's channels exceeded {1 + self.bias:g} times the "
+            "mean. Lower bias, or give"
+            if excited
+            else "no input is above 0. In the damped input range, -1 to 0, a pattern's channels "
+            "respond less than the others. Give"
+        )
+        return (
+            f"No pattern formed an assembly: {cause} a minority of the channels about 0.7, and the "
+            "rest about -0.3. To apply the rule anyway, pass strict=False."
+        )
 
     def _update(self, net: KSet, together: Tensor) -> None:
         """Eq. 6 and 7. A weight that an optimiser took past a bound is never pulled back to it."""
@@ -147,6 +185,12 @@ class Hebbian:
         grown = (size * self.growth).clamp(max=self.ceiling * unit).maximum(size)
         shrunk = (size * self.habituation).clamp(min=self.floor * unit).minimum(size)
         net.lateral.copy_(torch.where(together, grown, shrunk).copysign(net.lateral))
+
+
+def _is_uniform(net: KSet) -> bool:
+    """Whether all lateral weights are equal, so that they hold no pattern."""
+    diagonal = torch.eye(net.channels, dtype=torch.bool, device=net.lateral.device)
+    return bool(((net.lateral == net.lateral[0, -1]) | diagonal).all())
 
 
 def _check_weights(net: KSet) -> None:
