@@ -1,7 +1,6 @@
 """Write api.md from the docstrings of the public names: python docs/make_api.py"""
 
 import inspect
-import re
 from importlib import import_module
 from pathlib import Path
 
@@ -28,7 +27,8 @@ def text(thing):
     items = [f"- `{p.arg_name}`: {' '.join(p.description.split())}" for p in parsed.params]
     returns = parsed.returns and f"Returns: {parsed.returns.description}"
     parts = parsed.short_description, parsed.long_description, "\n".join(items), returns
-    return re.sub("``", "`", "\n\n".join(filter(None, parts)))
+    examples = [f"```pycon\n{example.description}\n```" for example in parsed.examples]
+    return "\n\n".join([*(part.replace("``", "`") for part in parts if part), *examples])
 
 
 def members(kind, described):

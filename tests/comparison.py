@@ -22,26 +22,29 @@ ODD_WIRING = Wiring(
 ODD_PARAMS = {"a": 0.3, "b": 0.6, "q": 3.0, "s": 2.0, "t": 4.0, "p": 1.1, "g": -0.9, "h": 0.8}
 
 
-def kiii(channels, plastic=False):
-    return KIII(channels, plastic=plastic, noise=Noise(seed=1))
+def kiii(channels, plastic=False, **options):
+    return KIII(channels, plastic=plastic, noise=Noise(seed=1), **options)
 
 
-def odd(channels, plastic=False):
-    return KSet(
-        ODD_WIRING, channels, ODD_PARAMS, plastic=plastic, noise=Noise(seed=1), max_step=0.4
-    )
+def odd(channels, plastic=False, **options):
+    options |= {"plastic": plastic, "noise": Noise(seed=1), "max_step": 0.4}
+    return KSet(ODD_WIRING, channels, ODD_PARAMS, **options)
 
 
 def assert_agree(net, backend, batch, frames, tolerance=1e-9, ragged=False, swept=False, stride=1):
-    """Run `net` from a random state on strided inputs, with every tensor open to gradients."""
+    """Run `net` from a random state with every tensor open to gradients."""
     like = net.a
     if net.system.plastic:
         net.lateral.mul_(2 * torch.rand_like(net.lateral))
+    for name in net.per_channel:
+        getattr(net, name).mul_(1 + torch.rand(net.channels).to(like) / 4)
     if swept:
-        net.b = net.b * (1 + torch.rand(batch).to(like) / 4)
+        net.b = net.b * (1 + torch.rand(batch, *net.b.shape).to(like) / 4)
     x = (3 * torch.rand(net.channels, frames, batch).to(like) - 1).permute(2, 1, 0)
+    x = x.contiguous() if frames % 2 else x  # The CPU kernel copies each layout in its own way.
     rest = net.initial_state(batch)
-    state = State(torch.randn_like(rest.x), torch.randn_like(rest.v) / 4, rest.key, rest.frame)
+    elapsed = torch.randint_like(rest.frame, 100)
+    state = State(torch.randn_like(rest.x), torch.randn_like(rest.v) / 4, rest.key, elapsed)
     lengths = torch.randint(frames + 1, (batch,)) if ragged else None
     leaves = {"x": x, "state.x": state.x, "state.v": state.v, **dict(net.named_buffers())}
     for leaf in leaves.values():

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_sequence
 
-from kiii_torch import KIII, KIIIFeatures, KIIIParams, KSet, Noise
+from kiii_torch import KII, KIII, KIIIFeatures, KIIIParams, KSet, Noise
 from kiii_torch.wiring import Link, Node, Wiring
 
 X = torch.zeros(2, 5, 3)
@@ -19,12 +20,22 @@ X = torch.zeros(2, 5, 3)
         (lambda: KIII(3, max_step=1e-12), "dt / max_step"),
         (lambda: KIII(3, method="rk5"), "method must be one of"),
         (lambda: KIII(3, backend="jax"), "backend must be one of"),
-        (lambda: KIII(3, backend="numba", method="euler"), "only method='rk4'"),
+        (lambda: KIII(3, backend="numba", method="euler"), "only the methods rk4 and leapfrog"),
         (lambda: KIII(3, noise=0.1), "Noise"),
         (lambda: KIII(3, params={"a": 1}), "KIIIParams"),
         (lambda: KIII(3, trainable=["w_xx"]), "no parameter 'w_xx'"),
         (lambda: KIII(3, trainable=["lateral"]), "plastic=True"),
         (lambda: KIII(3, plastic=True, trainable=["w_mml"]), "only sets the start"),
+        (lambda: KIII(3, method="explicit_adams"), "method must be one of"),
+        (lambda: KIII(3, per_channel=["w_xx"]), "no parameter 'w_xx'"),
+        (lambda: KIII(3, per_channel=["lateral"], plastic=True), "each pair of channels"),
+        (lambda: KIII(3, per_channel=["w_mml"], plastic=True), "only sets the start"),
+        (lambda: KIII(3, per_channel=["a"]).params, "value"),
+        (lambda: KIII(3).load_state_dict(KIII(3, per_channel="a").state_dict()), "3 values of a"),
+        (lambda: KIII(12, 32), "BulbRNN"),
+        (lambda: KII(12, num_layers=2), "BulbRNN"),
+        (lambda: KIII(3, trainable=True), "BulbRNN"),
+        (lambda: KIII(3)(pack_sequence(list(X))), "BulbRNN"),
         (lambda: KIIIParams(a=-1), "a must be positive"),
         (lambda: KIIIParams(w_mg=float("nan")), "w_mg must be finite"),
         (lambda: KIIIParams(q_p="2"), "q_p must be a number"),
@@ -50,6 +61,26 @@ X = torch.zeros(2, 5, 3)
 def test_bad_arguments(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "name", ["max_step", "dt", "plastic", "trainable", "per_channel", "params"]
+)
+def test_what_is_fixed_at_construction_cannot_be_set(name):
+    with pytest.raises(AttributeError, match=f"{name} is fixed"):
+        setattr(KIII(3), name, 1)
+
+
+def test_the_weight_that_a_matrix_replaces_cannot_be_changed_alone():
+    net = KIII(3, plastic=True)
+    with pytest.raises(ValueError, match="only sets the start of 'lateral'"):
+        net.w_mml = torch.tensor(1.0)
+    net.w_mml.fill_(1.0)
+    with pytest.raises(ValueError, match="only sets the start of 'lateral'"):
+        net(X)
+    other = KIII(3, KIIIParams(w_mml=1.0), plastic=True)
+    net.load_state_dict(other.state_dict())
+    assert torch.equal(net(X + 1)[0], other(X + 1)[0])
 
 
 @pytest.mark.parametrize("backend", ["numba", "torchdiffeq"])

@@ -13,7 +13,7 @@ def works(monkeypatch):
     monkeypatch.setitem(ops._MODULES, "triton", cpu.__name__)
     monkeypatch.setattr(probe, "_verdicts", {})
     net = KI(2)
-    settings = net.system.encode(), net.system.wiring.output, torch.float32, torch.device("cpu")
+    settings = net.system.encode(), "rk4", net.wiring.output, torch.float32, torch.device("cpu")
     return lambda: probe.triton_works(*settings, True, False, False, False)
 
 

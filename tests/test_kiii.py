@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiii_torch import KIII, KIIIParams, Noise, State
+from kiii_torch.backends.reference import ADAPTIVE_METHODS, FIXED_METHODS
 
 SETOSA = torch.tensor([[5.1, 3.5, 1.4, 0.2]], dtype=torch.float64)
 
@@ -37,12 +38,28 @@ def test_reference_values(options):
         assert rows[time - 1].tolist() == pytest.approx(expected, abs=1e-3 if time == 50 else 1e-5)
 
 
-def test_fourth_order_convergence():
-    def run(step):  # Over 2 ms no node reaches the kink in Q.
-        return KIII(4, max_step=step).double().present(SETOSA / 5, 2)
+ORDERS = {"euler": 1, "leapfrog": 2, "midpoint": 2, "heun2": 2, "heun3": 3, "rk4": 4}
 
-    errors = torch.stack([(run(2.0**-k) - run(2.0**-10)).abs().max() for k in (3, 4, 5, 6)])
-    assert (errors[:-1] / errors[1:]).log2().tolist() == pytest.approx([4, 4, 4], abs=0.25)
+
+def short_run(**options):
+    """Over 2 ms no node reaches the kink in Q."""
+    return KIII(4, **options).double().present(SETOSA / 5, 2)
+
+
+@pytest.mark.parametrize("method", FIXED_METHODS)
+def test_order_of_convergence(method):
+    exact, steps = short_run(max_step=2.0**-10), [2.0**-k for k in (3, 4, 5, 6)]
+    errors = torch.stack(
+        [(short_run(method=method, max_step=h) - exact).abs().max() for h in steps]
+    )
+    orders = (errors[:-1] / errors[1:]).log2().tolist()
+    assert orders == pytest.approx(3 * [ORDERS[method]], abs=0.25)
+
+
+@pytest.mark.parametrize("method", ADAPTIVE_METHODS)
+def test_adaptive_methods_converge(method):
+    found = KIII(4, method=method).present(SETOSA.float(), 1)[0, 0]
+    assert found.tolist() == pytest.approx(REFERENCE[1][:4], abs=1e-3)
 
 
 def test_the_zero_state_is_a_fixed_point():
@@ -69,17 +86,37 @@ def test_lateral_i_j_runs_from_j_to_i():
     assert change[2] > 1000 * change[:2].max()
 
 
-@given(st.lists(st.integers(0, 12), min_size=1, max_size=4), st.booleans())
-def test_chunks_equal_the_whole(sizes, noisy):
-    net = KIII(3, noise=Noise(seed=3) if noisy else None)
+@pytest.mark.parametrize("backend", ["numba", "torchdiffeq"])
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=4), st.booleans(), st.integers(1, 10))
+def test_chunks_equal_the_whole(backend, sizes, noisy, stride):
+    net = KIII(3, noise=Noise(seed=3) if noisy else None, backend=backend, max_step=1)
     x = torch.rand(2, sum(sizes), 3)
-    whole, final = net(x)
+    whole, final = net(x, stride=stride)
     state, parts = None, []
     for chunk in x.split(sizes, 1):
-        part, state = net(chunk, state)
+        part, state = net(chunk, state, stride=stride)
         parts.append(part)
     assert torch.equal(torch.cat(parts, 1), whole)
     assert all(map(torch.equal, state, final))
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 20))
+def test_chunks_of_unequal_lengths_equal_the_whole(size, stride, length):
+    net, x, lengths = KIII(3), torch.rand(2, 20, 3), torch.tensor([length, 20])
+    state, parts = None, []
+    for i, chunk in enumerate(x.split(size, 1)):
+        left = (lengths - i * size).clamp(0, chunk.shape[1])
+        part, state = net(chunk, state, lengths=left, stride=stride)
+        parts.append(part)
+    assert torch.equal(torch.cat(parts, 1), net(x, lengths=lengths, stride=stride)[0])
+
+
+def test_each_sample_counts_its_stride_from_its_own_frame():
+    net, x = KIII(3), torch.rand(2, 7, 3)
+    state = net(x, lengths=[1, 4])[1]
+    every, kept = net(x, state)[0], net(x, state, stride=5)[0]
+    assert torch.equal(kept[0], torch.stack([every[0, 3], torch.zeros(3)]))
+    assert torch.equal(kept[1], every[1, [0, 5]])
 
 
 @given(st.integers(1, 25))
@@ -135,6 +172,19 @@ def test_copies_and_state_dicts_behave_alike():
     x = torch.rand(2, 20, 4)
     for other in (loaded, copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
         assert torch.equal(other(x)[0], net(x)[0])
+
+
+@pytest.mark.parametrize("name", ["a", "q_ob", "t1_s"])
+@pytest.mark.parametrize(
+    ("factor", "metadata"), [(-1, False), (-100, False), (0, False), (100, True)]
+)
+def test_a_trained_checkpoint_means_the_same_in_a_plain_network(name, factor, metadata):
+    trained, plain, x = KIII(4, trainable=[name]), KIII(4), -torch.rand(2, 5, 4)
+    getattr(trained, name).data.mul_(factor)
+    saved = trained.state_dict()
+    plain.load_state_dict(saved if metadata else dict(saved))
+    assert torch.equal(plain(x)[0], trained(x)[0])
+    assert torch.equal(saved[name], getattr(trained, name))
 
 
 def test_double_gives_untouched_values_all_their_digits_and_keeps_changed_ones():

@@ -34,7 +34,9 @@ def test_opcheck():
     system = KIII(3, plastic=True).system
     shapes = (2, 4, 3), (2, 2, 28), (1, len(system.wiring.parameters)), (3, 3)
     tensors = [(torch.rand(shape) / 2 + 0.2).requires_grad_() for shape in shapes]
-    run = Run(*tensors, torch.tensor([4, 3]), system.encode(), "M1\nC", 4, 2)
+    run = Run(
+        *tensors, torch.tensor([4, 3]), torch.tensor([0, 1]), system.encode(), "rk4", "M1\nC", 4, 2
+    )
     ops = torch.ops.kiii_torch
     torch.library.opcheck(ops.integrate.default, (*run, "numba", True))
     with torch.no_grad():
@@ -75,6 +77,16 @@ def test_compile_with_noise_features_and_changing_shapes():
         torch.testing.assert_close(
             *(gradients(m, x, model.parameters()) for m in (compiled, model))
         )
+
+
+def test_compile_a_stream_with_a_stride():
+    net, x = KIII(3), torch.rand(2, 12, 3)
+    compiled, state, parts = torch.compile(net, fullgraph=True, backend="aot_eager"), None, []
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):  # The default from torch 2.9 on
+        for chunk in x.split(4, 1):
+            part, state = compiled(chunk, state, stride=3)
+            parts.append(part)
+    assert torch.equal(torch.cat(parts, 1), net(x, stride=3)[0])
 
 
 def test_export_save_load_and_train():
@@ -187,6 +199,7 @@ def _train(patterns, wrap):
 def _rank(rank, folder, patterns):
     distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
     torch.save(_train(patterns[[rank]], nn.parallel.DistributedDataParallel), folder / str(rank))
+    distributed.barrier()
     distributed.destroy_process_group()
 
 

@@ -35,7 +35,7 @@ def compiled(monkeypatch, channels, plastic, architecture, backward=False):
         torch.ones(1, len(system.wiring.parameters)),
         torch.zeros(channels, channels) if plastic else None,
     )
-    run = Run(*tensors, None, system.encode(), "M1", 300, 1)
+    run = Run(*tensors, None, None, system.encode(), "rk4", "M1", 300, 1)
     plan = launch.plan_forward(run, keep=True)
     if backward:
         results = (plan.arguments[name] for name in ("checkpoints", "trace", "final"))

@@ -27,6 +27,15 @@ def test_several_tiles_and_odd_widths(channels, batch):
     assert_agree(odd(channels, plastic=True).double(), "triton", batch, frames=1)
 
 
+@pytest.mark.parametrize(
+    ("method", "plastic", "per_channel", "frames"),
+    [("rk4", False, "abqstpgh", 1), ("leapfrog", True, "bsg", 12)],
+)
+def test_per_channel_and_leapfrog(method, plastic, per_channel, frames):
+    net = odd(3, plastic, method=method, per_channel=list(per_channel)).double()
+    assert_agree(net, "triton", batch=5, frames=frames, ragged=frames > 1, swept=True)
+
+
 def test_held_patterns_and_streaming():
     net, results = odd(2).double(), []
     net.noise = None
@@ -42,7 +51,7 @@ def test_held_patterns_and_streaming():
 
 def test_the_first_use_check_passes_a_right_kernel_and_reports_a_wrong_one_once(monkeypatch):
     def works(channels):
-        settings = odd(channels).system.encode(), "W", torch.float32, torch.device("cpu")
+        settings = odd(channels).system.encode(), "rk4", "W", torch.float32, torch.device("cpu")
         with torch.no_grad():
             return probe.triton_works(*settings, True, False, False, False)
 

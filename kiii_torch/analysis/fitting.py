@@ -165,6 +165,8 @@ def _starting_values(net: KSet, names: list[str]) -> Tensor:
         raise ValueError("Name one or more scalar parameters, of a network that is not a sweep.")
     for name in names:
         net.check_variable(name)
+        if name in net.per_channel:
+            raise ValueError(f"{name} has a value for each channel. Fit shared parameters only.")
         if net.value(name) == 0:
             raise ValueError(f"{name} is 0, which no factor can move. Start it from a guess.")
     return torch.stack([net.value(name) for name in names])

@@ -14,13 +14,13 @@ Network = TypeVar("Network", bound=KSet)
 Values = Tensor | Sequence[float] | float
 
 
-def checked(net: KSet, name: str, values: Values) -> Tensor:
-    """A copy of a number or of a list of numbers, with the network's dtype and device."""
+def checked(net: KSet, name: str, values: Values, axes: int = 1) -> Tensor:
+    """A copy of a number or of an array of numbers, with the network's dtype and device."""
     like = trials.template(net)
     if isinstance(values, Tensor) and values.is_complex():
         raise TypeError(f"The values of {name} must be real, not {values.dtype}.")
     tensor = torch.as_tensor(values, dtype=like.dtype, device=like.device).detach().clone()
-    if tensor.ndim > 1 or not tensor.numel():
+    if tensor.ndim > axes or not tensor.numel():
         raise ValueError(
             f"{name} needs one or more values along one axis, not the shape {tuple(tensor.shape)}. "
             "Flatten a grid."
@@ -28,6 +28,21 @@ def checked(net: KSet, name: str, values: Values) -> Tensor:
     if not tensor.isfinite().all():
         raise ValueError(f"The values of {name} must be finite in {like.dtype}.")
     return tensor
+
+
+def _rows(net: KSet, name: str, given: Values) -> Tensor:
+    """The values of one parameter, shaped as the network holds them."""
+    if name not in net.per_channel:
+        return checked(net, name, given).squeeze()
+    tensor = checked(net, name, given, axes=2)
+    if tensor.ndim < 2:
+        tensor = tensor.reshape(-1, 1).repeat(1, net.channels)
+    if tensor.shape[1] != net.channels:
+        raise ValueError(
+            f"{name} needs one value a row, or the shape (rows, {net.channels}), not "
+            f"{tuple(tensor.shape)}."
+        )
+    return tensor.squeeze(0)
 
 
 def sweep(net: Network, /, **values: Values) -> Network:
@@ -39,7 +54,8 @@ def sweep(net: Network, /, **values: Values) -> Network:
     Args:
         net: Any K-set. It can be a sweep already.
         **values: For each parameter, a value for every row, or one number for all. Lists go
-            together row by row, so they must be equally long.
+            together row by row, so they must be equally long. All channels of a row get that
+            value, but a per-channel parameter also takes a (rows, channels) tensor.
     """
     trials.template(net)
     if "lateral" in values:
@@ -47,7 +63,7 @@ def sweep(net: Network, /, **values: Values) -> Network:
     copy = deepcopy(net)
     for name, given in values.items():
         net.check_variable(name)
-        tensor = checked(net, name, given).squeeze()
+        tensor = _rows(net, name, given)
         net.wiring.check({name: tensor.min().item()})
         setattr(copy, name, nn.Parameter(tensor) if name in net.trainable else tensor)
         if not torch.equal(copy.value(name), tensor):
@@ -55,7 +71,7 @@ def sweep(net: Network, /, **values: Values) -> Network:
                 f"A trainable {name} is held in the range where the step is stable, and these "
                 "values leave it. Lower max_step."
             )
-    sizes = {name: getattr(copy, name).numel() for name in net.wiring.parameters}
+    sizes = {name: copy.rows_of(name) for name in net.wiring.parameters}
     lengths = {name: size for name, size in sizes.items() if size > 1}
     if len(set(lengths.values())) > 1:
         raise ValueError(

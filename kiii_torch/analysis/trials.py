@@ -64,7 +64,7 @@ def take_rows(net: KSet, index: Tensor) -> KSet:
     taken = deepcopy(net)
     for name in net.wiring.parameters:
         tensor = getattr(taken, name)
-        if tensor.numel() > 1:
+        if net.rows_of(name) > 1:
             tensor.data = tensor.data[index]
     return taken
 

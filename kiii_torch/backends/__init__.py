@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from kiii_torch.backends import checks, ops, reference
-from kiii_torch.backends.system import Run
+from kiii_torch.backends.system import FUSED_METHODS, Run
+from kiii_torch.precision import full_precision
 
 BACKENDS = ("auto", "torchdiffeq", "numba", "triton")
 METHODS = (*reference.FIXED_METHODS, *reference.ADAPTIVE_METHODS)
@@ -16,33 +17,33 @@ def check_choice(backend: str, method: str) -> None:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
-    if method != "rk4" and backend in ("numba", "triton"):
+    if method not in FUSED_METHODS and backend in ("numba", "triton"):
         raise ValueError(
-            f"The {backend} back end has only method='rk4'. For {method!r}, use backend='auto'."
+            f"The {backend} back end has only the methods {' and '.join(FUSED_METHODS)}. "
+            f"For {method!r}, use backend='auto'."
         )
 
 
-def integrate(run: Run, backend: str, method: str) -> tuple[Tensor, Tensor]:
+def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
     """The trace and the final state of a run."""
-    check_choice(backend, method)
-    device = run.state.device
+    check_choice(backend, run.method)
     if backend == "auto":
-        backend = _fastest(run, method)
+        backend = _fastest(run)
     if backend != "torchdiffeq":
         return ops.integrate(run, backend)
 
     readable = not torch._C._are_functorch_transforms_active()
     if readable:
-        checks.before(run, fixed_step=method in reference.FIXED_METHODS)
-    with torch.autocast(device.type, enabled=False):
-        trace, final = reference.integrate(run, method)
+        checks.before(run, fixed_step=run.method in reference.FIXED_METHODS)
+    with full_precision(run.state.device):
+        trace, final = reference.integrate(run)
     if readable:
         checks.after(run, final)
     return trace, final
 
 
-def _fastest(run: Run, method: str) -> str:
-    if method != "rk4" or ops.forward_mode():
+def _fastest(run: Run) -> str:
+    if run.method not in FUSED_METHODS or ops.forward_mode():
         return "torchdiffeq"
     if run.state.device.type in ("cpu", "meta"):
         return "numba"
@@ -54,5 +55,5 @@ def _fastest(run: Run, method: str) -> str:
 def _triton_works(run: Run) -> bool:
     from kiii_torch.backends.probe import triton_works  # It imports torch's compiler.
 
-    wanted = ops.wanted(run)
-    return triton_works(run.encoded, run.record, run.state.dtype, run.state.device, *wanted)
+    settings = run.encoded, run.method, run.record, run.state.dtype, run.state.device
+    return triton_works(*settings, *ops.wanted(run))

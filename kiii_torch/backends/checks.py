@@ -19,13 +19,12 @@ _DIVERGED = (
 )
 
 
-def _unreadable(run: Run) -> bool:
+def unreadable(tensor: Tensor) -> bool:
     """Whether there are no values to look at. NaN then simply propagates."""
-    state = run.state
-    return state.is_meta or (state.is_cuda and torch.cuda.is_current_stream_capturing())
+    return tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _first_wild(tensor: Tensor) -> list[int] | None:
+def _first_invalid(tensor: Tensor) -> list[int] | None:
     """The index of the first value that is NaN, or not within `_LARGEST` of zero."""
     if not tensor.numel() or all(abs(end.item()) <= _LARGEST for end in tensor.detach().aminmax()):
         return None
@@ -36,11 +35,13 @@ def _first_wild(tensor: Tensor) -> list[int] | None:
 def before(run: Run, fixed_step: bool = True) -> None:
     """Refuse a run whose arguments could only give nonsense."""
     _check_shapes(run)
-    if _unreadable(run):
+    if unreadable(run.state):
         return
     _check_memory(run)
     _check_values(run, fixed_step)
     inputs, lengths = run.inputs, run.lengths
+    if run.phases is not None and ((run.phases < 0) | (run.phases >= run.stride)).any():
+        raise ValueError(f"The run's phases must lie between 0 and {run.stride - 1}.")
     if lengths is not None and len(lengths):
         if lengths.min() < 0 or lengths.max() > run.frames:
             raise ValueError(
@@ -49,7 +50,7 @@ def before(run: Run, fixed_step: bool = True) -> None:
             )
         ended = torch.arange(inputs.shape[1], device=inputs.device) >= lengths[:, None]
         inputs = inputs.masked_fill(ended[:, :, None], 0)
-    if index := _first_wild(inputs):
+    if index := _first_invalid(inputs):
         if inputs[tuple(index)].isfinite():
             raise ValueError(
                 f"With an input of {inputs[tuple(index)]:g} the run would have {_DIVERGED}"
@@ -58,9 +59,9 @@ def before(run: Run, fixed_step: bool = True) -> None:
             "The input is NaN or infinite at sample {}, frame {}, channel {}. Fill in the missing "
             "values or, if they are padding, pass lengths=.".format(*index)
         )
-    if index := _first_wild(run.state):
+    if index := _first_invalid(run.state):
         raise ValueError(f"The state of sample {index[0]} is NaN or huge. Start from a new one.")
-    if run.dense is not None and (index := _first_wild(run.dense)):
+    if run.dense is not None and (index := _first_invalid(run.dense)):
         raise ValueError(f"lateral{index} is NaN or huge. If it is trained, clip the gradients.")
 
 
@@ -71,12 +72,13 @@ def _check_shapes(run: Run) -> None:
     allowed: dict[str, list[Any]] = {
         "inputs": [(batch, frames, width) for frames in (1, run.frames) for width in (n, n + 1)],
         "state": [(batch, 2, system.nodes)],
-        "values": [(rows, len(system.lower_bounds)) for rows in (1, batch)],
+        "values": [(rows, system.value_count) for rows in (1, batch)],
         "dense": [(n, n) if system.dense else None],
         "lengths": [(batch,), None],
+        "phases": [(batch,), None],
     }
-    for (name, shapes), tensor in zip(allowed.items(), run[:5]):
-        kind = (torch.int64, like[1]) if name == "lengths" else like
+    for (name, shapes), tensor in zip(allowed.items(), run[:6]):
+        kind = (torch.int64, like[1]) if name in ("lengths", "phases") else like
         if tensor is None and None in shapes:
             continue
         if tensor is None or tensor.shape not in shapes or (tensor.dtype, tensor.device) != kind:
@@ -102,12 +104,12 @@ def _check_values(run: Run, fixed_step: bool) -> None:
     system, values = run.system, run.values.numpy(force=True)
     valid = np.isfinite(values) & (values > system.lower_bounds)
     if not valid.all():
+        name = system.wiring.parameters[system.value_owners[np.argwhere(~valid)[0, 1]]]
         raise ValueError(
-            f"Parameter {system.wiring.parameters[np.argwhere(~valid)[0, 1]]} has become NaN, "
-            "infinite or, where it must be positive, zero or less. If it is trained, lower the "
-            "learning rate or clip the gradients."
+            f"Parameter {name} has become NaN, infinite or, where it must be positive, zero or "
+            "less. If it is trained, lower the learning rate or clip the gradients."
         )
-    fastest = values[:, system.rate_columns].max(initial=0)
+    fastest = values[:, system.is_rate].max(initial=0)
     if fixed_step and fastest * system.step > STABLE_RATE_STEP * 1.001:
         raise ValueError(
             f"With a step of {system.step:g} ms and a rate of {fastest:g}/ms the run would have "
@@ -117,5 +119,5 @@ def _check_values(run: Run, fixed_step: bool) -> None:
 
 def after(run: Run, final: Tensor) -> None:
     """Refuse the result of a run that diverged. A node that overflows never comes back."""
-    if not _unreadable(run) and (index := _first_wild(final)):
+    if not unreadable(run.state) and (index := _first_invalid(final)):
         raise ValueError(f"Sample {index[0]} has {_DIVERGED}")

@@ -12,10 +12,10 @@ from kiii_torch.backends import checks
 from kiii_torch.backends.system import Run
 
 _MODULES = {"numba": "kiii_torch.backends.cpu", "triton": "kiii_torch.backends.cuda"}
-_TENSORS, _FIELDS = 5, len(Run._fields)  # A run is five tensors, and then its settings.
+_TENSORS, _FIELDS = 6, len(Run._fields)  # A run is six tensors, and then its settings.
 _RUN = (
-    "Tensor inputs, Tensor state, Tensor values, Tensor? dense, Tensor? lengths, str encoded, "
-    "str record, SymInt frames, SymInt stride, str backend"
+    "Tensor inputs, Tensor state, Tensor values, Tensor? dense, Tensor? lengths, Tensor? phases, "
+    "str encoded, str method, str record, SymInt frames, SymInt stride, str backend"
 )
 
 # torch.library.custom_op would import the whole compiler on its first call.

@@ -17,13 +17,13 @@ _warned = False
 
 @torch.compiler.assume_constant_result
 def triton_works(
-    encoded: str, record: str, dtype: torch.dtype, device: torch.device, *wanted: bool
+    encoded: str, method: str, record: str, dtype: torch.dtype, device: torch.device, *wanted: bool
 ) -> bool:
     """Whether the kernels fit a call, and are right. `wanted` says which tensors get gradients."""
     global _warned
     if System.decode(encoded).channels > TRITON_CHANNELS:
         return False
-    key = encoded, record, dtype, device, wanted
+    key = encoded, method, record, dtype, device, wanted
     if key not in _verdicts:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return True  # Neither a comparison nor torchdiffeq can be captured.
@@ -54,16 +54,26 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 def _compare_in_this_thread(
-    encoded: str, record: str, dtype: torch.dtype, device: torch.device, wanted: tuple[bool, ...]
+    encoded: str,
+    method: str,
+    record: str,
+    dtype: torch.dtype,
+    device: torch.device,
+    wanted: tuple[bool, ...],
 ) -> None:
     # A device has one autograd thread. Under reentrant checkpointing that thread is our caller,
     # and waits for us, so the backward pass must not be handed to it.
     with torch.autograd.set_multithreading_enabled(False), full_precision(device):
-        _compare(encoded, record, dtype, device, wanted)
+        _compare(encoded, method, record, dtype, device, wanted)
 
 
 def _compare(
-    encoded: str, record: str, dtype: torch.dtype, device: torch.device, wanted: tuple[bool, ...]
+    encoded: str,
+    method: str,
+    record: str,
+    dtype: torch.dtype,
+    device: torch.device,
+    wanted: tuple[bool, ...],
 ) -> None:
     system = replace(System.decode(encoded), step=0.5, substeps=1)
     n, nodes = system.channels, system.nodes
@@ -72,16 +82,15 @@ def _compare(
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=dtype, device="cpu").to(device)
 
-    values = uniform(3, len(system.wiring.parameters)) / 2 + 0.5
+    values = uniform(3, system.value_count) / 2 + 0.5
     tensors = [uniform(3, 2, n + 1), uniform(3, 2, nodes) / 2, values, uniform(n, n) / n]
     leaves = [tensor.requires_grad_() for tensor, want in zip(tensors, wanted) if want]
     inputs, state, values, dense = tensors
-    run = Run(
-        inputs, state, values, dense if system.dense else None, None, system.encode(), record, 2, 1
-    )
+    settings = system.encode(), method, record, 2, 1
+    run = Run(inputs, state, values, dense if system.dense else None, None, None, *settings)
 
     results = []
-    for trace, final in (ops.integrate(run, "triton"), reference.integrate(run, "rk4")):
+    for trace, final in (ops.integrate(run, "triton"), reference.integrate(run)):
         loss = trace.sin().sum() + final.sin().sum()
         results.append([trace, final, *(torch.autograd.grad(loss, leaves) if leaves else ())])
     for ours, expected in zip(*results):

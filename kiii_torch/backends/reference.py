@@ -2,96 +2,160 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiii_torch.backends.system import X_MAX, Run, System, scales
-from kiii_torch.wiring import NOISE, RECEPTOR
+from kiii_torch.backends.system import X_MAX, Run, System, Term, scales
+from kiii_torch.precision import matmul
+from kiii_torch.wiring import NOISE, RECEPTOR, Node
 
-FIXED_METHODS = ("rk4", "euler", "midpoint", "heun2", "heun3", "explicit_adams", "implicit_adams")
+FIXED_METHODS = ("rk4", "leapfrog", "euler", "midpoint", "heun2", "heun3")
 ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+
+StateFunction = Callable[[Tensor, Tensor], Tensor]
+"""A function of a frame of inputs and a (batch, 2, nodes) state, which is shaped like the state."""
 
 
 def sigmoid(x: Tensor, q: Tensor | float) -> Tensor:
     """Freeman's asymmetric sigmoid, ``Q(x, q) = max(q (1 - exp(-(exp(x) - 1) / q)), -1)``."""
-    return (-q * torch.expm1(-torch.expm1(x.clamp(max=X_MAX)) / q)).clamp(min=-1)
+    exponent = -torch.expm1(x.clamp(max=X_MAX)) / q
+    return (-q * torch.expm1(exponent.clamp(max=40))).clamp(min=-1)  # A small q would overflow.
 
 
-def vector_field(
-    system: System, values: Tensor, dense: Tensor | None
-) -> Callable[[Tensor, Tensor], Tensor]:
+def _by_name(system: System, values: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Each parameter's shared value, (rows,), and the per-channel ones, (rows, channels)."""
+    names = system.wiring.parameters
+    varied = values[:, len(names) :].unflatten(1, (len(system.per_channel), system.channels))
+    return dict(zip(names, values.unbind(1))), dict(zip(system.per_channel, varied.unbind(1)))
+
+
+def _by_column(system: System, values: Tensor, pick: Callable[[Node], str | None]) -> Tensor:
+    """(rows, nodes): the parameter that `pick` names for each column of a state, or else 1."""
+    shared, varied = _by_name(system, values)
+    parts = []
+    for node in system.wiring.nodes:
+        name, width = pick(node), len(system.columns[node.name])
+        if name in varied and not node.central:
+            parts.append(varied[name])
+        else:
+            value = shared[name] if name else torch.ones_like(values[:, 0])
+            parts.append(value[:, None].expand(-1, width))
+    return torch.cat(parts, 1)
+
+
+def _rates(system: System, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The rates a and b of each column of a state."""
+    return (
+        _by_column(system, values, lambda node: node.rates[0]),
+        _by_column(system, values, lambda node: node.rates[1]),
+    )
+
+
+def vector_field(system: System, values: Tensor, dense: Tensor | None) -> StateFunction:
     """The function from a frame of inputs and a (batch, 2, nodes) state to the state's slope."""
     n, nodes = system.channels, system.wiring.nodes
-    value = dict(zip(system.wiring.parameters, values.unbind(1)))
+    value, varied = _by_name(system, values)
     one = torch.ones_like(values[:, 0])
     names = [node.name for node in nodes]
     k = sum(not node.central for node in nodes)
     local, central = names[:k], names[k:]
+    senders = [*local, RECEPTOR, *central, NOISE]
 
-    def per_column(per_node: list[Tensor]) -> Tensor:
-        table = torch.stack(per_node, 1)
-        return torch.cat([table[:, :k].repeat_interleave(n, 1), table[:, k:]], 1)
-
-    def matrix(targets: list[str], sources: list[str], wanted: Callable[[Any], bool]) -> Tensor:
+    def matrix(targets: list[str], sources: list[str], wanted: Callable[[Term], bool]) -> Tensor:
         cells = [0 * one] * (len(targets) * len(sources))
-        for term in filter(wanted, system.terms):
-            weight = value[term.weight] if isinstance(term.weight, str) else term.weight * one
-            cell = targets.index(term.target) * len(sources) + sources.index(term.source)
-            cells[cell] = cells[cell] + weight * scales(n)[term.scale]
+        for term in system.terms:
+            if wanted(term) and not term.per_channel:
+                weight = value[term.weight] if isinstance(term.weight, str) else term.weight * one
+                cell = targets.index(term.target) * len(sources) + sources.index(term.source)
+                cells[cell] = cells[cell] + weight * scales(n)[term.scale]
         return torch.stack(cells, 1).unflatten(1, (len(targets), len(sources)))
 
-    a, b = (per_column([value[node.rates[i]] for node in nodes]) for i in (0, 1))
-    q = per_column([value[node.q] if node.q else one for node in nodes])
-    bare = per_column([one * (node.q is None) for node in nodes]) > 0
+    a, b = _rates(system, values)
+    q = _by_column(system, values, lambda node: node.q)
+    bare = [node.q is None for node in nodes for _ in system.columns[node.name]]
+    is_bare = torch.tensor(bare, device=values.device)
     product, total = a * b, a + b
-    within = matrix(local, [*local, RECEPTOR], lambda t: t.target in local and not t.summed)
-    across = matrix(
-        names, [*local, RECEPTOR, *central, NOISE], lambda t: t.target in central or t.summed
-    )
+    within = matrix(local, senders[: k + 1], lambda t: t.target in local and not t.summed)
+    across = matrix(names, senders, lambda t: t.target in central or t.summed)
+    own = [(t, varied[str(t.weight)] * scales(n)[t.scale]) for t in system.terms if t.per_channel]
 
     def slope(inputs: Tensor, state: Tensor) -> Tensor:
         x, v = state.unbind(1)
-        out = torch.where(bare, x, sigmoid(x, q))
+        out = torch.where(is_bare, x, sigmoid(x, q))
         channels = torch.cat([out[:, : k * n], inputs[:, :n]], 1).unflatten(1, (k + 1, n))
-        sums = torch.cat([channels.sum(2), out[:, k * n :], inputs[:, n:]], 1)
-        shared = across[:, :, : sums.shape[1]] @ sums[:, :, None]
-        drive = within @ channels + shared[:, :k]
+        noise = inputs[:, n:] if inputs.shape[1] > n else torch.zeros_like(inputs[:, :1])
+        sums = torch.cat([channels.sum(2), out[:, k * n :], noise], 1)[:, :, None]
+        shared = matmul(across, sums)
+        drive = matmul(within, channels) + shared[:, :k]
+        for term, weight in own:
+            sent = (sums if term.summed else channels)[:, senders.index(term.source)]
+            drive[:, local.index(term.target)] += weight * sent
         if system.dense and dense is not None:
             target, source = local.index(system.dense.target), local.index(system.dense.source)
-            drive[:, target] += channels[:, source] @ dense.T
+            drive[:, target] += matmul(channels[:, source], dense.T)
         drive = torch.cat([drive.flatten(1), shared[:, k:, 0]], 1)
         return torch.stack([v, product * (drive - x) - total * v], 1)
 
     return slope
 
 
-def integrate(run: Run, method: str) -> tuple[Tensor, Tensor]:
-    """The trace and the final state. Each frame is its own problem, so no step spans a jump."""
+def _leapfrog(run: Run, slope: StateFunction) -> StateFunction:
+    """The function from a frame of inputs and a state to the next state, by the leapfrog method.
+
+    This is the drift-kick-drift form of the Stormer-Verlet method. The damping term takes the mean
+    of the old and the new speed, so that the method is of second order with one Q a step.
+    """
+    h, (a, b) = run.system.step, _rates(run.system, run.values)
+
+    def advance(inputs: Tensor, state: Tensor) -> Tensor:
+        x, v = state.unbind(1)
+        for _ in range(run.system.substeps):
+            x = x + h / 2 * v
+            v = v + h * slope(inputs, torch.stack([x, v], 1))[:, 1] / (1 + h / 2 * (a + b))
+            x = x + h / 2 * v
+        return torch.stack([x, v], 1)
+
+    return advance
+
+
+def _torchdiffeq(run: Run, slope: StateFunction) -> StateFunction:
+    """The same function, by one of torchdiffeq's methods."""
     from torchdiffeq import odeint
 
-    system, state = run.system, run.state
-    times = system.step * torch.arange(system.substeps + 1, device=state.device, dtype=state.dtype)
-    solve = partial(odeint, method=method)
-    if method in ADAPTIVE_METHODS:
-        tolerance = 1e-9 if state.dtype == torch.float64 else 1e-6
+    system, like = run.system, run.state
+    times = system.step * torch.arange(system.substeps + 1, device=like.device, dtype=like.dtype)
+    solve = partial(odeint, method=run.method)
+    if run.method in ADAPTIVE_METHODS:
+        if like.is_mps:
+            raise ValueError(
+                f"method={run.method!r} needs float64, which the mps device does not have. Use a "
+                "fixed-step method such as 'rk4', or the CPU."
+            )
+        tolerance = 1e-9 if like.dtype == torch.float64 else 1e-6
         # The default norm, a mean over the batch, would let calm samples hide another's error.
         options = {"norm": lambda error: error.abs().max(), "max_step": system.step}
         solve = partial(solve, rtol=tolerance, atol=tolerance, options=options)
         times = times[[0, -1]]
+    return lambda inputs, state: solve(lambda _, y: slope(inputs, y), state, times)[-1]
 
-    slope = vector_field(system, run.values, run.dense)
-    frames = run.inputs.expand(-1, run.frames, -1).unbind(1) if state.shape[0] else ()
-    trace = []
-    for index, frame in enumerate(frames):
+
+def integrate(run: Run) -> tuple[Tensor, Tensor]:
+    """The trace and the final state. Each frame is its own problem, so no step spans a jump."""
+    state, (batch, count, _) = run.state, run.trace_shape
+    solver = _leapfrog if run.method == "leapfrog" else _torchdiffeq
+    advance = solver(run, vector_field(run.system, run.values, run.dense))
+    phases = 0 if run.phases is None else run.phases[:, None]
+    # A row that no frame fills stays zero, and still belongs to the autograd graph.
+    empty = run.inputs[:0].sum().expand(run.trace_shape)
+    trace = list(empty.unbind(1))
+    for index, frame in enumerate(run.inputs.expand(-1, run.frames, -1).unbind(1) if batch else ()):
         live = None if run.lengths is None else (index < run.lengths)[:, None]
-        held = frame if live is None else torch.where(live, frame, 0)
-        after = solve(lambda _, y, held=held: slope(held, y), state, times)[-1]
+        after = advance(frame if live is None else torch.where(live, frame, 0), state)
         state = after if live is None else torch.where(live[:, None], after, state)
-        if (index + 1) % run.stride == 0:
+        if run.phases is not None or (index + 1) % run.stride == 0:
             row = torch.cat([after[:, 0, span.start : span.stop] for span in run.recorded], 1)
-            trace.append(row if live is None else torch.where(live, row, 0))
-    if not trace:  # An empty result, which still belongs to the autograd graph.
-        return run.inputs[:0].sum().expand(run.trace_shape), state
-    return torch.stack(trace, 1), state
+            row, slot = row if live is None else torch.where(live, row, 0), index // run.stride
+            due = torch.as_tensor((phases + index + 1) % run.stride == 0, device=row.device)
+            trace[slot] = torch.where(due, row, trace[slot])
+    return torch.stack(trace, 1) if count else empty, state

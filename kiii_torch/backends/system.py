@@ -16,6 +16,9 @@ X_MAX = 10.0
 CHECKPOINT_STEPS = 32
 """The fused back ends keep one state in this many steps for their backward pass."""
 
+FUSED_METHODS = ("rk4", "leapfrog")
+"""The methods that the fused back ends have."""
+
 TRITON_CHANNELS = 1024
 """The widest network that the Triton kernels hold."""
 
@@ -27,7 +30,8 @@ class Term(NamedTuple):
 
     A `summed` term takes the source's sum over its channels, and any other the source in the
     target's own channel. Every link but the dense one is one or two of these, and swapping target
-    and source gives the terms of the backward pass.
+    and source gives the terms of the backward pass. In a `per_channel` term, each channel of the
+    target has its own weight.
     """
 
     target: str
@@ -35,6 +39,7 @@ class Term(NamedTuple):
     weight: str | float
     scale: Scale = "one"
     summed: bool = False
+    per_channel: bool = False
 
 
 def scales(channels: int) -> dict[Scale, float]:
@@ -45,13 +50,17 @@ def scales(channels: int) -> dict[Scale, float]:
 
 @dataclass(frozen=True)
 class System:
-    """A wiring at a size, and how a frame is cut into `substeps` steps of `step` ms."""
+    """A wiring at a size, and how a frame is cut into `substeps` steps of `step` ms.
+
+    The parameters in `per_channel` have a value for each channel.
+    """
 
     wiring: Wiring
     channels: int
     plastic: bool
     step: float
     substeps: int
+    per_channel: tuple[str, ...] = ()
 
     def encode(self) -> str:
         """This system as text, which an op can take and an exported program can store."""
@@ -65,6 +74,7 @@ class System:
         wiring = fields.pop("wiring")
         nodes = [Node(**node | {"rates": tuple(node["rates"])}) for node in wiring["nodes"]]
         links = [Link(**link) for link in wiring["links"]]
+        fields["per_channel"] = tuple(fields["per_channel"])
         return System(Wiring(nodes, links, wiring["output"]), **fields)
 
     def __hash__(self) -> int:  # Back ends look a system up on every call: spare them the wiring.
@@ -86,22 +96,35 @@ class System:
         return sum(map(len, self.columns.values()))
 
     @cached_property
-    def rate_columns(self) -> list[int]:
-        """Where the rates lie among the parameter values."""
-        return sorted(map(self.wiring.parameters.index, self.wiring.rates))
+    def value_count(self) -> int:
+        """The length of a row of `Run.values`."""
+        return len(self.wiring.parameters) + len(self.per_channel) * self.channels
+
+    @cached_property
+    def value_owners(self) -> np.ndarray:
+        """For each column of `Run.values`, the index of its parameter in `Wiring.parameters`."""
+        names = self.wiring.parameters
+        varied = np.array([names.index(name) for name in self.per_channel], int)
+        return np.concatenate([np.arange(len(names)), varied.repeat(self.channels)])
+
+    @cached_property
+    def is_rate(self) -> np.ndarray:
+        """Which columns of `Run.values` hold rates."""
+        return np.isin(self.wiring.parameters, list(self.wiring.rates))[self.value_owners]
 
     @cached_property
     def lower_bounds(self) -> np.ndarray:
-        """What each parameter value must exceed."""
-        positive = self.wiring.positive
-        return np.array([0 if name in positive else -np.inf for name in self.wiring.parameters])
+        """What each column of `Run.values` must exceed."""
+        positive = np.isin(self.wiring.parameters, list(self.wiring.positive))
+        return np.where(positive, 0, -np.inf)[self.value_owners]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """All links but the dense one."""
         central, terms = self.wiring.central, []
         for link in self.wiring.links:
-            term = Term(link.target, link.source, link.weight)
+            varies = link.weight in self.per_channel and link.target not in central
+            term = Term(link.target, link.source, link.weight, per_channel=varies)
             if link is self.dense:
                 continue
             if link.kind != "direct":  # The others are all channels less the own one.
@@ -125,13 +148,17 @@ class Run(NamedTuple):
         inputs: (batch, frames, channels), with one more column if there is central noise. With a
             time axis of 1, that frame is held throughout.
         state: (batch, 2, nodes): x and x' at the start.
-        values: (1 or batch, parameters), in the order of `Wiring.parameters`. Time constants come
-            as their reciprocals, so a back end sees only rates.
+        values: (1 or batch, `System.value_count`). First comes one value of each parameter, in the
+            order of `Wiring.parameters`, and then all channels' values of each one in
+            `System.per_channel`. Central nodes read only the first part. Time constants come as
+            their reciprocals, so a back end sees only rates.
         dense: (channels, channels), [i, j] from j to i, for a plastic system.
         lengths: (batch,) int64: the frame count at which each sample stops.
+        phases: (batch,) int64: how many frames ago each sample was last traced. None is all zeros.
         encoded: The encoded `System`.
-        record: The nodes to trace, one name a line. The trace is (batch, frames // stride, their
-            columns side by side), and zero past a sample's length.
+        method: The integration method.
+        record: The nodes to trace, one name a line. The trace is (batch, traced frames, their
+            columns side by side), and zero after a sample's last traced frame.
         frames: How many frames to run.
         stride: Trace the end of every stride-th frame.
     """
@@ -141,7 +168,9 @@ class Run(NamedTuple):
     values: Tensor
     dense: Tensor | None
     lengths: Tensor | None
+    phases: Tensor | None
     encoded: str
+    method: str
     record: str
     frames: int
     stride: int
@@ -158,8 +187,9 @@ class Run(NamedTuple):
 
     @property
     def trace_shape(self) -> tuple[int, int, int]:
-        """The shape of the trace."""
-        return self.state.shape[0], self.frames // self.stride, sum(map(len, self.recorded))
+        """The shape of the trace. With phases, it has room for the largest possible one."""
+        count = (self.frames + (0 if self.phases is None else self.stride - 1)) // self.stride
+        return self.state.shape[0], count, sum(map(len, self.recorded))
 
     def checkpoint_shape(self, keep: bool) -> tuple[int, ...]:
         """The shape of the states before steps 0, CHECKPOINT_STEPS, and so on, if they are kept."""
@@ -173,7 +203,7 @@ class Gradients(NamedTuple):
     Attributes:
         inputs: Shaped like the inputs.
         state: Shaped like the state.
-        values: (batch, parameters), a row a sample even where the samples share their values.
+        values: (batch, value count), a row a sample even where the samples share their values.
         dense: (channels, channels), summed over the batch.
     """
 

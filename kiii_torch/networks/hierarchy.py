@@ -8,8 +8,21 @@ from kiii_torch.wiring import KIII_WIRING, KIIIParams, lower
 
 Changes = Mapping[str, float] | None
 
+_LSTM_KEYWORDS = {"hidden_size", "num_layers", "batch_first", "dropout", "bidirectional"}
 
-def _changed(defaults: dict[str, float], params: Changes) -> dict[str, float]:
+
+def _refuse_lstm_arguments(params: object, options: Mapping[str, Any]) -> None:
+    if isinstance(params, int) or options.keys() & _LSTM_KEYWORDS:
+        raise TypeError(
+            "A K-set has as many outputs as inputs, and one layer. For a recurrent layer with the "
+            "arguments of nn.LSTM, use BulbRNN(input_size, hidden_size, num_layers)."
+        )
+
+
+def _changed(
+    defaults: dict[str, float], params: Changes, options: Mapping[str, Any]
+) -> dict[str, float]:
+    _refuse_lstm_arguments(params, options)
     if params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict of the values to change, not {params!r}.")
     return {**defaults, **(params or {})}
@@ -25,7 +38,9 @@ class K0(KSet):
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
-        super().__init__(lower.K0_WIRING, channels, _changed(lower.K0_DEFAULTS, params), **options)
+        super().__init__(
+            lower.K0_WIRING, channels, _changed(lower.K0_DEFAULTS, params, options), **options
+        )
 
 
 class KI(KSet):
@@ -41,7 +56,9 @@ class KI(KSet):
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
-        super().__init__(lower.KI_WIRING, channels, _changed(lower.KI_DEFAULTS, params), **options)
+        super().__init__(
+            lower.KI_WIRING, channels, _changed(lower.KI_DEFAULTS, params, options), **options
+        )
 
 
 class KII(KSet):
@@ -57,7 +74,7 @@ class KII(KSet):
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
-        values = _changed(lower.KII_DEFAULTS, params)
+        values = _changed(lower.KII_DEFAULTS, params, options)
         super().__init__(lower.KII_WIRING, channels, values, **options)
 
 
@@ -70,10 +87,11 @@ class KIII(KSet):
     Args:
         channels: The number of receptors, n.
         params: Table I. None is the paper's.
-        **options: The keywords of `KSet`: dt, max_step, method, noise, plastic, trainable, backend.
+        **options: The keywords of `KSet`, such as dt, noise, plastic, trainable and per_channel.
     """
 
     def __init__(self, channels: int, params: KIIIParams | None = None, **options: Any) -> None:
+        _refuse_lstm_arguments(params, options)
         if params is not None and not isinstance(params, KIIIParams):
             raise TypeError(
                 f"params must be a KIIIParams, as in KIIIParams(w_mg=-2.0): {params!r}."
@@ -83,6 +101,8 @@ class KIII(KSet):
     @property
     def params(self) -> KIIIParams:
         """The values now in force, trained ones included."""
-        if self.rows > 1:
-            raise ValueError("Each row of a sweep has its own values. Read them with .value(name).")
+        if self.rows > 1 or self.per_channel:
+            raise ValueError(
+                "Each channel, or each row of a sweep, has its own values. Use .value(name)."
+            )
         return KIIIParams(**{name: self.value(name).item() for name in self.wiring.parameters})

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 from kiii_torch import arguments, backends
 from kiii_torch.backends.system import Run, System
 from kiii_torch.networks.noise import Noise
-from kiii_torch.networks.parameters import Parameters
+from kiii_torch.networks.parameters import Parameters, names
 from kiii_torch.networks.state import State
 from kiii_torch.wiring import Wiring
 
 MAX_CHANNELS, MAX_PLASTIC_CHANNELS, MAX_SUBSTEPS = 1_000_000, 20_000, 1_000_000
+
+_FIXED = ("wiring", "channels", "params", "dt", "max_step", "plastic", "trainable", "per_channel")
 
 
 class KSet(Parameters):
@@ -28,11 +31,14 @@ class KSet(Parameters):
         params: A value for each of the wiring's parameters.
         dt: How long each frame of the input is held.
         max_step: A frame is integrated in equal steps no longer than this.
-        method: A torchdiffeq method. The fused back ends have "rk4", the 3/8 rule.
+        method: "rk4", which is the 3/8 rule, or "leapfrog", which is of second order and a quarter
+            of the work. The torchdiffeq back end has more.
         noise: Receptor and central noise. None is none.
         plastic: Give the wiring's plastic link a dense matrix, ``lateral``, whose entry [i, j] is
             the weight from channel j to channel i. Otherwise the cost is linear in `channels`.
         trainable: The parameters, "lateral" among them, that become ``nn.Parameter``s.
+        per_channel: The parameters that have a value for each channel, as (channels,) tensors. A
+            weight belongs to the channel that receives. A central node takes their mean.
         backend: "torchdiffeq", "numba", "triton", or "auto" for the fastest that fits each call.
     """
 
@@ -48,6 +54,7 @@ class KSet(Parameters):
         noise: Noise | None = None,
         plastic: bool = False,
         trainable: Iterable[str] = (),
+        per_channel: Iterable[str] = (),
         backend: str = "auto",
     ) -> None:
         limit = MAX_PLASTIC_CHANNELS if plastic else MAX_CHANNELS
@@ -61,12 +68,24 @@ class KSet(Parameters):
         if plastic and wiring.plastic is None:
             raise ValueError("plastic=True needs a wiring with a link of kind 'plastic'.")
 
-        system = System(wiring, channels, bool(plastic), dt / substeps, substeps)
+        varied = names(per_channel, "per_channel")
+        if "lateral" in varied:
+            raise ValueError("'lateral' has a weight for each pair of channels already.")
+
+        system = System(wiring, channels, bool(plastic), dt / substeps, substeps, varied)
         super().__init__(system, params, trainable)
         self.method, self.noise, self.backend = method, noise, backend
         self._dt, self._encoded, self._output = dt, system.encode(), wiring.output
         self._widths = {name: len(span) for name, span in system.columns.items()}
-        self._nodes = system.nodes
+        self._nodes, self._max_step = system.nodes, max_step
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            raise AttributeError(
+                f"{name} is fixed when a network is built. Build another with the {name} that you "
+                "want, and give it this one's state_dict."
+            )
+        super().__setattr__(name, value)
 
     @property
     def channels(self) -> int:
@@ -77,6 +96,16 @@ class KSet(Parameters):
     def dt(self) -> float:
         """The length of a frame, in ms."""
         return self._dt
+
+    @property
+    def max_step(self) -> float:
+        """The longest step that the integrator may take, in ms."""
+        return self._max_step
+
+    @property
+    def plastic(self) -> bool:
+        """Whether the network has the dense matrix ``lateral``."""
+        return self.system.plastic
 
     @property
     def wiring(self) -> Wiring:
@@ -114,7 +143,8 @@ class KSet(Parameters):
             lengths: Each sample's number of frames. Later frames are ignored and come back as 0,
                 and the state that is returned is the one after a sample's own last frame.
             record: A node's name for its trace, or a list of names for a dict of traces.
-            stride: Keep every stride-th frame of this call: ``[:, stride - 1 :: stride]``.
+            stride: Keep every stride-th frame, ``[:, stride - 1 :: stride]``. The count goes on
+                from ``state.frame``.
 
         Returns:
             The output node's x at the end of each frame, as (batch, time, channels), and the final
@@ -163,7 +193,8 @@ class KSet(Parameters):
             )
         if isinstance(stride, (bool, float)) or stride < 1:
             raise ValueError(f"stride must be a whole number, at least 1, not {stride!r}.")
-        names = self._recorded(record)
+        nodes = self._recorded(record)
+        resumed = state is not None and stride > 1
         state = self.initial_state(batch) if state is None else self._checked_state(state, x)
         lengths = None if lengths is None else _checked_lengths(lengths, x)
 
@@ -173,25 +204,33 @@ class KSet(Parameters):
             inputs = self.noise.added_to(inputs, state, frames)
         start = torch.stack([state.x.to(dtype), state.v.to(dtype)], 1)
         dense = self.dense_lateral().to(dtype) if self.system.plastic else None
-        settings = self._encoded, "\n".join(names), frames, stride
-        run = Run(inputs, start, values.to(dtype), dense, lengths, *settings)
-        trace, final = backends.integrate(run, self.backend, self.method)
+        phases = state.frame % stride if resumed else None
+        settings = self._encoded, self.method, "\n".join(nodes), frames, stride
+        run = Run(inputs, start, values.to(dtype), dense, lengths, phases, *settings)
+        trace, final = backends.integrate(run, self.backend)
 
         elapsed = frames if lengths is None else lengths
+        if resumed and frames % stride:
+            trace = _without_spare_frame(trace, state.frame, elapsed, frames, stride)
         state = State(final.select(1, 0), final.select(1, 1), state.key, state.frame + elapsed)
         if record is None or isinstance(record, str):
             return trace, state
-        return dict(zip(names, trace.split([self._widths[name] for name in names], 2))), state
+        return dict(zip(nodes, trace.split([self._widths[name] for name in nodes], 2))), state
 
     def _recorded(self, record: str | Sequence[str] | None) -> list[str]:
         if record is None:
             return [self._output]
-        names = [record] if isinstance(record, str) else list(record)
-        if not names or any(name not in self._widths for name in names):
+        nodes = [record] if isinstance(record, str) else list(record)
+        if not nodes or any(name not in self._widths for name in nodes):
             raise ValueError(f"record must name some of {', '.join(self._widths)}, not {record!r}.")
-        return names
+        return nodes
 
     def _check_input(self, x: Tensor, layout: str, ndim: int) -> None:
+        if isinstance(x, PackedSequence):
+            raise TypeError(
+                "A K-set takes a padded tensor and lengths=, as pad_packed_sequence(x, "
+                "batch_first=True) gives them. BulbRNN takes a PackedSequence, as nn.LSTM does."
+            )
         arguments.real_tensor(x)
         if x.ndim == ndim and x.shape[-1] == self.channels:
             return
@@ -224,9 +263,24 @@ class KSet(Parameters):
         return state
 
     def extra_repr(self) -> str:
-        options = {"noise": self.noise, "plastic": self.system.plastic, "trainable": self.trainable}
+        options = {n: getattr(self, n) for n in ("noise", "plastic", "trainable", "per_channel")}
         chosen = "".join(f", {name}={value}" for name, value in options.items() if value)
         return f"{self.channels}, dt={self.dt}, method={self.method!r}{chosen}"
+
+
+def _without_spare_frame(
+    trace: Tensor, start: Tensor, elapsed: Tensor | int, frames: int, stride: int
+) -> Tensor:
+    """Drop the last frame of a resumed trace, unless the stride reached it in this call.
+
+    A sample that has ended stops counting, so the frames of the oldest sample count as well.
+    """
+    counts = torch.where(start == start.max(), frames, elapsed) if len(start) else frames
+    reached = (start % stride + counts >= trace.shape[1] * stride).any()
+    length = trace.shape[1] - 1 + cast(int, reached.long().item())
+    torch._check(length >= 0)
+    torch._check(length <= trace.shape[1])
+    return trace.narrow(1, 0, length)
 
 
 def _checked_lengths(lengths: Tensor | Sequence[int], x: Tensor) -> Tensor:

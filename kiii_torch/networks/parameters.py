@@ -1,15 +1,26 @@
 """The parameters of a K-set as tensors of a module."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from kiii_torch.backends.checks import STABLE_RATE_STEP
+from kiii_torch.backends.checks import STABLE_RATE_STEP, unreadable
 from kiii_torch.backends.system import System, scales
 
 _LEAST = 1e-4  # The least value that training can give a rate or a q
+
+
+def names(given: str | Iterable[str], argument: str = "trainable") -> tuple[str, ...]:
+    """One parameter name, or several, as a tuple without repeats."""
+    if not isinstance(given, Iterable):
+        raise TypeError(
+            f"{argument} takes the names of parameters, as in {argument}=['a', 'b'], not "
+            f"{given!r}. For a recurrent layer that trains as nn.LSTM does, use BulbRNN."
+        )
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
 
 class Parameters(nn.Module):
@@ -26,13 +37,13 @@ class Parameters(nn.Module):
         self.system, self._names = system, wiring.parameters
         self._times = len(wiring.time_constants)
         self._initial = {name: float(params[name]) for name in self._names}
-        self.trainable = (trainable,) if isinstance(trainable, str) else tuple(trainable)
+        self._trainable, self._per_channel = names(trainable), system.per_channel
         self._ranges = {
             name: self._range(name) for name in self.trainable if name in wiring.positive
         }
         if system.dense:
-            self._initial["lateral"] = self._spread(params)
-        for name in self.trainable:
+            self._initial["lateral"] = self._spread(self._initial.__getitem__)
+        for name in (*self.trainable, *system.per_channel):
             self.check_variable(name)
         for name in self._initial:
             if hasattr(self, name):
@@ -44,21 +55,45 @@ class Parameters(nn.Module):
                 self.register_parameter(name, nn.Parameter(tensor))
             else:
                 self.register_buffer(name, tensor)
+        # The weight that a dense matrix replaces, unless another link has the same one
+        self._replaced = next((name for name in self._names if name not in self._in_use()), None)
+        self.register_state_dict_post_hook(_save_ranges)
+        self.register_load_state_dict_pre_hook(_load_values_in_force)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == self.__dict__.get("_replaced"):
+            self.check_variable(name)
+        super().__setattr__(name, value)
+
+    @property
+    def trainable(self) -> tuple[str, ...]:
+        """The parameters that are ``nn.Parameter``s."""
+        return self._trainable
+
+    @property
+    def per_channel(self) -> tuple[str, ...]:
+        """The parameters that have a value for each channel."""
+        return self._per_channel
 
     @property
     def uniform_lateral(self) -> float:
         """The weight that every entry of `lateral` off its diagonal starts from."""
-        return self._spread(self._buffers)
+        return self._spread(lambda name: getattr(self, name).item())
 
-    def _spread(self, values: Mapping[str, Any]) -> float:
+    def _spread(self, value_of: Callable[[str], float]) -> float:
         weight = self.system.dense.weight if self.system.dense else 0.0
-        total = float(values[weight]) if isinstance(weight, str) else weight
+        total = value_of(weight) if isinstance(weight, str) else weight
         return total * scales(self.system.channels)["others"]
 
     @property
     def rows(self) -> int:
         """The number of batch rows that have their own parameter values: 1 outside a sweep."""
-        return max(getattr(self, name).numel() for name in self._names)
+        return max(map(self.rows_of, self._names))
+
+    def rows_of(self, name: str) -> int:
+        """The number of batch rows that have their own value of one parameter."""
+        shape = getattr(self, name).shape
+        return (shape[:-1] if name in self._per_channel else shape).numel()
 
     def check_variable(self, name: str) -> None:
         """Raise an error unless `name` is a parameter that training or a sweep could vary."""
@@ -69,18 +104,24 @@ class Parameters(nn.Module):
             raise ValueError(
                 f"There is no parameter {name!r}. Choose from {', '.join(self._initial)}."
             )
-        in_use = {"lateral", *system.wiring.positive, *(term.weight for term in system.terms)}
-        if name not in in_use:
+        if name not in self._in_use():
             raise ValueError(
                 f"With plastic=True, {name} only sets the start of 'lateral'. Vary that instead."
             )
 
-    def _range(self, name: str) -> tuple[float, float]:
+    def _in_use(self) -> set[str | float]:
+        system = self.system
+        return {"lateral", *system.wiring.positive, *(term.weight for term in system.terms)}
+
+    def _stable_range(self, name: str) -> tuple[float, float]:
         """The values of a positive parameter for which the step is stable."""
         wiring, fastest = self.system.wiring, STABLE_RATE_STEP / self.system.step
         low, high = _LEAST, fastest if name in wiring.rates else 1 / _LEAST
-        if name in wiring.time_constants:
-            low, high = 1 / high, 1 / low
+        return (1 / high, 1 / low) if name in wiring.time_constants else (low, high)
+
+    def _range(self, name: str) -> tuple[float, float]:
+        """The stable range of a trainable parameter, which must contain its first value."""
+        low, high = self._stable_range(name)
         if not low <= self._initial[name] <= high:
             raise ValueError(
                 f"A trainable {name} must start in [{low:g}, {high:g}] with this max_step, "
@@ -92,7 +133,8 @@ class Parameters(nn.Module):
         if name == "lateral":
             n = self.system.channels
             return like.new_full((n, n), self._initial[name]).fill_diagonal_(0)
-        return like.new_full((), self._initial[name])
+        shape = (self.system.channels,) if name in self._per_channel else ()
+        return like.new_full(shape, self._initial[name])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert as any module does, but let `double()` give untouched values all their digits."""
@@ -106,9 +148,10 @@ class Parameters(nn.Module):
         return self
 
     def value(self, name: str) -> Tensor:
-        """The value in force of a parameter: a scalar or, in a sweep, one for each batch row.
+        """The value in force of a parameter: a scalar, or (channels,) if it is per channel.
 
-        A trainable rate or q counts by its magnitude, within the range that keeps the step stable.
+        In a sweep it has one more axis in front, for the batch rows. A trainable rate or q counts
+        by its magnitude, within the range that keeps the step stable.
         """
         tensor = getattr(self, name)
         if name in self._ranges:
@@ -117,7 +160,9 @@ class Parameters(nn.Module):
 
     def packed_values(self) -> Tensor:
         """All parameters as `Run.values`."""
-        columns = torch.broadcast_tensors(*[self.value(name) for name in self._names])
+        varied = {name: self._channel_value(name) for name in self._per_channel}
+        shared = [varied[n].mean(-1) if n in varied else self.value(n) for n in self._names]
+        columns = torch.broadcast_tensors(*shared)
         values = torch.stack(columns, -1).view(-1, len(columns))
         if values.dtype not in (torch.float32, torch.float64):
             raise TypeError(
@@ -125,10 +170,58 @@ class Parameters(nn.Module):
                 "with .float(), and use torch.autocast for the layers around it."
             )
         others, times = values.split_with_sizes([len(columns) - self._times, self._times], 1)
-        return torch.cat([others, times.reciprocal()], 1)
+        parts = [others, times.reciprocal()]
+        for name, value in varied.items():
+            is_time = name in self._names[len(columns) - self._times :]
+            parts.append((value.reciprocal() if is_time else value).expand(len(values), -1))
+        return torch.cat(parts, 1)
+
+    def _channel_value(self, name: str) -> Tensor:
+        value, n = self.value(name), self.system.channels
+        if value.ndim not in (1, 2) or value.shape[-1] != n:
+            raise ValueError(
+                f"{name} is per channel, so it needs the shape ({n},), not {tuple(value.shape)}."
+            )
+        return value
 
     def dense_lateral(self) -> Tensor:
         """`lateral` without its diagonal, which therefore gets no gradient."""
+        self._check_replaced()
         dense = self.lateral.clone()
         dense.diagonal().zero_()
         return dense
+
+    def _check_replaced(self) -> None:
+        """Raise an error if the replaced weight was changed in place, and `lateral` was not."""
+        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        if traced or self._replaced is None or unreadable(self.lateral):
+            return
+        changed = not math.isclose(self.uniform_lateral, self._initial["lateral"], rel_tol=1e-5)
+        if changed and torch.equal(self.lateral, self._initial_tensor("lateral", self.lateral)):
+            self.check_variable(self._replaced)
+
+
+def _save_ranges(net: Parameters, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    metadata["ranges"] = dict(net._ranges)
+
+
+def _load_values_in_force(
+    net: Parameters, state: dict[str, Tensor], prefix: str, metadata: dict[str, Any], *_: Any
+) -> None:
+    """Give a parameter that was trained, but is not trainable here, the value that was in force.
+
+    A checkpoint without metadata does not say what was trained, but only training makes a rate or
+    a q zero or less.
+    """
+    for name in net._names:
+        if (saved := state.get(prefix + name)) is None:
+            continue
+        if saved.numel() > 1 and not getattr(net, name).ndim:  # Older torch takes the first value.
+            raise ValueError(
+                f"The checkpoint has {saved.numel()} values of {name}, and this network has one. "
+                "Build it with the same per_channel, or the same sweep."
+            )
+        if name in net.system.wiring.positive and name not in net.trainable and not saved.is_meta:
+            bounds = metadata.get("ranges", {}).get(name)
+            if bounds or (saved <= 0).any():
+                state[prefix + name] = saved.abs().clamp(*bounds or net._stable_range(name))

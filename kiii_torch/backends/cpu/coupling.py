@@ -1,4 +1,4 @@
-"""What the nodes of a tile send each other, for two stages at a time, in either direction."""
+"""What the nodes of a tile send each other, for the stages of one pass, in either direction."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from kiii_torch.backends.cpu.tile import Site, Tile
 from kiii_torch.backends.system import Term
 from kiii_torch.wiring import NOISE, RECEPTOR
 
-PAIR = (0, 1)
+Summand = tuple[str, Term | None]
 
 
 class Arrival(NamedTuple):
@@ -43,61 +43,82 @@ class Coupling:
             term._replace(target=term.source, source=term.target) if reverse else term
             for term in layout.terms
         ]
-        self.weights = [tile.weight(term) for term in self.terms]
+        self.reverse, self.together = reverse, layout.together
+        self.weights = [tile.weight(term, tile.centre) for term in self.terms]
         self.matrix = tile.job.transposed if reverse else tile.job.matrix
         self.dense_target = self.dense_source = ""
         if layout.dense:
             ends = layout.dense.target, layout.dense.source
             self.dense_target, self.dense_source = ends[::-1] if reverse else ends
 
+    def _summand(self, term: Term) -> Summand:
+        """What a summed term adds up: its source, and the term itself if its weight comes first.
+
+        A per-channel weight belongs to the target, so in reverse it applies before the sum.
+        """
+        return term.source, term if term.per_channel and self.reverse else None
+
     def arrivals(self) -> Iterator[tuple[Site, list[Arrival]]]:
-        """Loop over the sites, with what reaches each in the two stages. A site may then send."""
+        """Loop over the sites, with what reaches each in a pass's stages. A site may then send."""
         tile = self.tile
         sums = self._sums()
         products = self._dense_product() if self.dense_source else []
-        shared: dict[tuple[str, int], Value] = {}
+        shared: dict[tuple[str, int], Value] = {}  # The part of a drive that all channels have
         for term, weight in zip(self.terms, self.weights):
-            for stage in PAIR if term.summed else ():
-                key = term.target, stage
-                shared[key] = dot([(weight, sums[term.source, stage])], shared.get(key))
+            if term.summed and (self.reverse or not term.per_channel):
+                factor = constant(1, tile.vector) if term.per_channel else weight
+                for stage in self.together:
+                    key, total = (term.target, stage), sums[self._summand(term), stage]
+                    shared[key] = dot([(factor, total)], shared.get(key))
 
         for site in tile.sites():
             rows, used, arrivals = tile.rows(self.bank, site), tile.used(site), []
-            for stage in PAIR:
+            for stage in self.together:
                 # Lanes that are not in use get no drive, so they stay at zero and add to no sum.
                 drives = {n: where(used, shared[n, stage], 0) for n in rows if (n, stage) in shared}
                 if self.dense_target in rows:
                     product, known = products[stage][site.group], drives.get(self.dense_target)
                     drives[self.dense_target] = product if known is None else known + product
                 signals = {}
-                for i, (term, weight) in enumerate(zip(self.terms, self.weights)):
-                    if term.target in rows and term.summed:
-                        signals[i] = sums[term.source, stage]
-                    elif term.target in rows:
-                        signals[i] = _sent(rows, term.source, stage)
-                        drives[term.target] = dot([(weight, signals[i])], drives.get(term.target))
+                for i, term in enumerate(self.terms):
+                    if term.target not in rows:
+                        continue
+                    if term.summed:
+                        signal = signals[i] = sums[self._summand(term), stage]
+                        if self.reverse or not term.per_channel:
+                            continue
+                        signal = where(used, signal, 0)
+                    else:
+                        signal = signals[i] = _sent(rows, term.source, stage)
+                    weight = tile.weight(term, site) if term.per_channel else self.weights[i]
+                    drives[term.target] = dot([(weight, signal)], drives.get(term.target))
                 arrivals.append(Arrival(dict.fromkeys(rows, tile.zero) | drives, signals))
             yield site, arrivals
 
-    def _sums(self) -> dict[tuple[str, int], Value]:
-        """Each summed source's sum over its channels, in every lane of its sample.
+    def _sums(self) -> dict[tuple[Summand, int], Value]:
+        """Each summand's sum over its channels, in every lane of its sample.
 
         The channels are folded in halves, so the order of the additions does not depend on which
         way the lanes run, and a sample's result does not depend on its batch.
         """
         tile, groups = self.tile, self.tile.job.groups
         centre = tile.rows(self.bank, tile.centre)
-        names = dict.fromkeys(term.source for term in self.terms if term.summed)
-        central = [(name, stage) for name in names for stage in PAIR if name in centre]
-        spread = [(name, stage) for name in names for stage in PAIR if name not in centre]
+        summands = dict.fromkeys(self._summand(term) for term in self.terms if term.summed)
+        central = [(s, stage) for s in summands for stage in self.together if s[0] in centre]
+        spread = [(s, stage) for s in summands for stage in self.together if s[0] not in centre]
+
+        def part(site: Site, summand: Summand, stage: int) -> Value:
+            source, weighted = summand
+            sent = _sent(tile.rows(self.bank, site), source, stage)
+            return sent * tile.weight(weighted, site) if weighted else sent
 
         folded, half = tile.memory["sums"], constant(1) << tile.job.folds
         for group in loop(half):
             partner = minimum(group + half, groups - 1)
-            low, high = (tile.rows(self.bank, Site(False, g)) for g in (group, partner))
+            low, high = Site(False, group), Site(False, partner)
             for i, key in enumerate(spread):
-                other = where(group + half < groups, _sent(high, *key), 0)
-                folded[group * len(spread) + i] = _sent(low, *key) + other
+                other = where(group + half < groups, part(high, *key), 0)
+                folded[group * len(spread) + i] = part(low, *key) + other
         for level in loop(tile.job.folds):
             span = (half >> (level + 1)) * len(spread)
             for row in loop(span, 0, max(len(spread), 1)):
@@ -108,7 +129,7 @@ class Coupling:
         for i in range(len(spread)):
             sums[i] = folded[i]
         for i, key in enumerate(central, len(spread)):
-            sums[i] = _sent(centre, *key)
+            sums[i] = part(tile.centre, *key)
         with when(tile.across):
             for i in range(len(spread)):
                 sums[i] = tile.lane_sum(sums[i])
@@ -117,22 +138,24 @@ class Coupling:
         return {key: sums[i] for i, key in enumerate(spread + central)}
 
     def operands(self) -> list[Array]:
-        """What the dense link's source sent in the two stages, a vector a group."""
-        return [self.tile.memory["product"] + self.tile.job.padded * stage for stage in PAIR]
+        """What the dense link's source sent in a pass, a vector a group."""
+        return [
+            self.tile.memory["product"] + self.tile.job.padded * stage for stage in self.together
+        ]
 
     def _dense_product(self) -> list[Array]:
-        """The dense matrix times what its source sends in the two stages, a vector a group."""
+        """The dense matrix times what its source sends in a pass, a vector a group."""
         tile, job = self.tile, self.tile.job
         sent, matrix = self.operands(), Array(self.matrix, tile.vector)
         results = [operand + 2 * job.padded for operand in sent]
         for site in tile.groups():
-            for stage in PAIR:
+            for stage in self.together:
                 sent[stage][site.group] = _sent(
                     tile.rows(self.bank, site), self.dense_source, stage
                 )
 
         for panel in loop(job.padded, 0, PANEL):
-            places = [[results[stage] + panel + i for stage in PAIR] for i in range(PANEL)]
+            places = [[results[stage] + panel + i for stage in self.together] for i in range(PANEL)]
             with when(tile.across):
                 block_product(
                     tile,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +49,7 @@ class _Tiling(NamedTuple):
     padded: int
     work: float
     scratch: int
-    input_slots: Tensor
-    state_slots: Tensor
-    trace_slots: Tensor
+    tables: dict[object, Tensor]  # Those of the input are keyed by (noisy, adjacent columns).
 
 
 class _Program(NamedTuple):
@@ -60,9 +59,12 @@ class _Program(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _program(system: System, record: str, itemsize: int, back: bool, values: bool) -> _Program:
+def _program(
+    system: System, method: str, record: str, itemsize: int, back: bool, values: bool
+) -> _Program:
     n, lanes = system.channels, vector_bytes() // itemsize
-    layout = Layout(system.wiring, system.terms, system.dense, itemsize, lanes, back, values)
+    equations = system.wiring, system.terms, system.dense, system.per_channel, method
+    layout = Layout(*equations, itemsize, lanes, back, values)
 
     def tiling(across: bool) -> _Tiling:
         def slots(names: list[str]) -> np.ndarray:
@@ -77,15 +79,22 @@ def _program(system: System, record: str, itemsize: int, back: bool, values: boo
         if system.dense:
             work += padded * n * (2 if across else 1) / _PRODUCTS_PER_WORK
         x = slots(list(system.columns))
-        tables = slots([RECEPTOR, NOISE]), np.append(x, x + V * lanes), slots(record.split("\n"))
+        varied = [layout.channel_slots(row, n, across) for row in layout.value_rows.values()]
+        tables: dict[object, np.ndarray] = {
+            "state": layout.table(np.append(x, x + V * lanes)),
+            "trace": layout.table(slots(record.split("\n"))),
+            "values": layout.table(np.array(varied, int).flatten()),
+        }
+        for noisy, adjacent in product((False, True), repeat=2):
+            tables[noisy, adjacent] = layout.table(slots([RECEPTOR, NOISE][: 1 + noisy]), adjacent)
         return _Tiling(
             across,
             1 if across else lanes,
             groups,
             padded,
-            work * (3 if back else 1),
+            work * layout.stages / 4 * (3 if back else 1),
             sum(sizes.values()) * lanes,
-            *(torch.from_numpy(table.astype(np.int64)) for table in tables),
+            {key: torch.from_numpy(table) for key, table in tables.items()},
         )
 
     return _Program(compile_kernel(layout), lanes, [tiling(False), tiling(True)])
@@ -100,7 +109,9 @@ class _Launch:
                 f"The numba back end cannot run on {run.state.device}. Use backend='auto'."
             )
         self.run, self.system, self.dtype = run, run.system, run.state.dtype
-        self.program = _program(self.system, run.record, self.dtype.itemsize, back, values)
+        self.program = _program(
+            self.system, run.method, run.record, self.dtype.itemsize, back, values
+        )
         batch, threads = len(run.state), torch.get_num_threads()
         self.tiling = tiling = min(
             self.program.tilings, key=lambda t: _ceil_div(batch, t.samples * threads) * t.work
@@ -129,18 +140,21 @@ class _Launch:
     ) -> None:
         """Run the kernel. `outer` has a matrix gradient for each thread."""
         run, tiling = self.run, self.tiling
-        stop = np.zeros(1, np.int64)
+        stop, noisy = np.zeros(1, np.int64), run.inputs.shape[2] > self.system.channels
+        _, trace_frames, trace_width = run.trace_shape
         scratch = _allocate((self.threads, tiling.scratch), self.dtype)
         tensors |= {
             "stop": torch.from_numpy(stop),
             "inputs": run.inputs,
             "values": run.values.contiguous(),
             "lengths": None if run.lengths is None else run.lengths.contiguous(),
+            "phases": None if run.phases is None else run.phases.contiguous(),
             "matrix": self.matrix(transpose=False),
             "checkpoints": checkpoints,
-            "input_slots": tiling.input_slots,
-            "state_slots": tiling.state_slots,
-            "trace_slots": tiling.trace_slots,
+            "input_table": tiling.tables[noisy, run.inputs.stride(2) == 1],
+            "state_table": tiling.tables["state"],
+            "trace_table": tiling.tables["trace"],
+            "values_table": tiling.tables["values"],
         }
         common = {name: _address(tensor) for name, tensor in tensors.items()} | {
             "channels": self.system.channels,
@@ -152,13 +166,15 @@ class _Launch:
             "substeps": self.system.substeps,
             "stride": run.stride,
             "values_stride": run.values.shape[1] if run.values.shape[0] > 1 else 0,
+            "values_width": run.values.shape[1],
             "input_frames": run.inputs.shape[1],
             "input_width": run.inputs.shape[2],
             "input_sample_stride": run.inputs.stride(0),
             "input_frame_stride": run.inputs.stride(1),
             "input_column_stride": run.inputs.stride(2),
-            "state_width": tiling.state_slots.shape[0],
-            "trace_width": tiling.trace_slots.shape[0],
+            "state_width": 2 * self.system.nodes,
+            "trace_frames": trace_frames,
+            "trace_width": trace_width,
             "checkpoint_count": checkpoints.shape[1],
         }
 
@@ -179,7 +195,7 @@ class _Launch:
 def forward(run: Run, keep: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The trace, the final state and, if `keep`, the checkpoints."""
     dtype, ragged = run.state.dtype, run.lengths is not None
-    trace = _allocate(run.trace_shape, dtype, zero=ragged)
+    trace = _allocate(run.trace_shape, dtype, zero=ragged or run.phases is not None)
     final = _allocate(run.state.shape, dtype)
     checkpoints = _allocate(run.checkpoint_shape(keep), dtype, zero=ragged)
     _Launch(run)(checkpoints, initial=run.state.contiguous(), trace=trace, final=final)

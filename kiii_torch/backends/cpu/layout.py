@@ -3,7 +3,7 @@
 A kernel works on one *tile* at a time. The lanes of its vectors are either several samples of one
 channel or, *across* channels, several channels of one sample; both round alike. The channels that
 share a vector are a *group*. A *bank* of memory has a block of vectors for the central nodes, and
-then one for each group.
+then one for each group. A group's block ends with its per-channel parameters.
 """
 
 from dataclasses import dataclass
@@ -22,6 +22,12 @@ X, V, KEPT, SENT, NODE_ROWS = 0, 1, 2, 4, 6
 PANEL = 4
 """The dense product makes this many groups at a time, so its operands are padded to match."""
 
+PASSES = {"rk4": ((0, 1), (2, 3)), "leapfrog": ((0,),)}
+"""The stages of each method's step, grouped by the pass over memory that computes them."""
+
+COEFFICIENTS = 32
+"""An upper bound on the vectors that one node derives from its q and its rates."""
+
 
 class Job(NamedTuple):
     """A kernel's arguments: sizes, strides and addresses (0 for none), all of them integers."""
@@ -39,20 +45,24 @@ class Job(NamedTuple):
     substeps: Any
     stride: Any
     lengths: Any
+    phases: Any
     values: Any
     values_stride: Any
+    values_width: Any
+    values_table: Any  # See Layout.table
     matrix: Any  # The dense matrix, a row a source, padded to whole panels
     inputs: Any
     input_frames: Any
     input_width: Any
-    input_slots: Any  # Where each column lies in a bank
+    input_table: Any
     input_sample_stride: Any
     input_frame_stride: Any
     input_column_stride: Any
     state_width: Any
-    state_slots: Any
+    state_table: Any
     trace_width: Any
-    trace_slots: Any
+    trace_table: Any
+    trace_frames: Any
     checkpoints: Any
     checkpoint_count: Any
     # The backward pass reads the gradients of trace and final, and writes that of initial.
@@ -72,10 +82,27 @@ class Layout:
     wiring: Wiring
     terms: tuple[Term, ...]
     dense: Link | None
+    per_channel: tuple[str, ...]
+    method: str
     itemsize: int
     lanes: int
     backward: bool
     value_gradients: bool
+
+    @property
+    def passes(self) -> tuple[tuple[int, ...], ...]:
+        """The stages in each pass."""
+        return PASSES[self.method]
+
+    @property
+    def together(self) -> range:
+        """Counts the stages within one pass."""
+        return range(len(self.passes[0]))
+
+    @property
+    def stages(self) -> int:
+        """The stages in a step."""
+        return self.passes[-1][-1] + 1
 
     @cached_property
     def nodes(self) -> dict[bool, list[Node]]:
@@ -94,8 +121,18 @@ class Layout:
         }
 
     @cached_property
+    def value_rows(self) -> dict[str, int]:
+        """The vector of each per-channel parameter in a group's block."""
+        return {name: self.rows[False][RECEPTOR] + 1 + i for i, name in enumerate(self.per_channel)}
+
+    @cached_property
+    def coefficient_block(self) -> int:
+        """The vectors that hold what is derived from a group's per-channel parameters."""
+        return COEFFICIENTS * len(self.nodes[False]) if self.per_channel else 0
+
+    @cached_property
     def tape_rows(self) -> dict[bool, dict[tuple[str, str], int]]:
-        """Where a step's tape keeps the four stages of each (item, node) for the backward pass."""
+        """Where a step's tape keeps the stages of each (item, node) for the backward pass."""
         tape = {}
         for central, nodes in self.nodes.items():
             items = [("by_x", node.name) for node in nodes if node.q]
@@ -103,23 +140,27 @@ class Layout:
                 items += [("by_q", node.name) for node in nodes if node.q]
                 items += [(item, node.name) for node in nodes for item in ("gap", "speed")]
                 items += [("out", name) for name in self.rows[central]]
+                if not central:
+                    items += [("sum", t.source) for t in self.terms if t.summed and t.per_channel]
             elif self.dense and not central:
                 items.append(("out", self.dense.source))
-            tape[central] = {item: 4 * i for i, item in enumerate(items)}
+            tape[central] = {item: self.stages * i for i, item in enumerate(dict.fromkeys(items))}
         return tape
 
     def block(self, central: bool) -> int:
         """The vectors in a block."""
-        return NODE_ROWS * len(self.nodes[central]) + 1
+        return NODE_ROWS * len(self.nodes[central]) + 1 + (0 if central else len(self.per_channel))
 
     def tape_block(self, central: bool) -> int:
         """The vectors in a block of one step's tape."""
-        return 4 * len(self.tape_rows[central])
+        return self.stages * len(self.tape_rows[central])
 
     def regions(self, groups: Any, padded: Any) -> dict[str, Any]:
         """The parts of a thread's scratch memory, in order, with their sizes in vectors."""
         bank = self.block(True) + groups * self.block(False)
-        sizes = {"bank": bank, "sums": groups * 2 * len(self.rows[False]), "product": padded * 4}
+        sums = len(self.rows[False]) + sum(term.summed and term.per_channel for term in self.terms)
+        sizes = {"bank": bank, "sums": groups * 2 * sums, "product": padded * 4}
+        sizes["coefficients"] = groups * self.coefficient_block
         if self.backward:
             sizes["adjoint"] = bank
             sizes["outer"] = (padded + PANEL * self.lanes) * 2
@@ -131,6 +172,24 @@ class Layout:
         """Where X of each channel of a node lies in a bank, in floats, for the first sample."""
         if name in self.rows[True]:
             return np.array([self.rows[True][name] * self.lanes])
+        return self.channel_slots(self.rows[False][name], channels, across)
+
+    def channel_slots(self, row: int, channels: int, across: bool) -> np.ndarray:
+        """The same for any vector of the groups' blocks."""
         group, lane = np.divmod(np.arange(channels), self.lanes if across else 1)
-        row = self.block(True) + group * self.block(False) + self.rows[False][name]
-        return row * self.lanes + lane
+        return (self.block(True) + group * self.block(False) + row) * self.lanes + lane
+
+    def table(self, slots: np.ndarray, vectors: bool = True) -> np.ndarray:
+        """How to copy between the columns of a tensor's row and these slots of a bank.
+
+        Columns that fill a whole vector are copied together, if `vectors` allows it, and the others
+        one by one. The table starts with the number of each kind of copy, and then has the first
+        column and the slot of each copy.
+        """
+        columns, last = np.arange(len(slots)), self.lanes - 1
+        starts = columns[:-last][slots[last:] - slots[:-last] == last] if vectors else columns[:0]
+        starts = starts[slots[starts] % self.lanes == 0]
+        singles = np.delete(columns, starts[:, None] + np.arange(self.lanes))
+        order = np.append(starts, singles)
+        pairs = np.stack([order, slots[order]], 1)
+        return np.append([len(starts), len(singles)], pairs).astype(np.int64)

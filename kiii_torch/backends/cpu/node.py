@@ -1,4 +1,4 @@
-"""The mathematics of one node, on vectors: Q, and a Runge-Kutta step of its linear part."""
+"""The mathematics of one node, on vectors: Q, and one step of its linear part."""
 
 import math
 from collections.abc import Sequence
@@ -50,10 +50,12 @@ class Shape(NamedTuple):
     minus_q: Value
     gain: Value
     limit: Value
+    floor: Value  # Q is -1 at this x already. Below it, a small q would overflow the exponential.
 
     @staticmethod
     def of(q: Value) -> "Shape":
-        return Shape(-q, -LOG2_E / q, _UNDERFLOW * q)
+        floor = -_UNDERFLOW * where(q < 0.02, q, 1)
+        return Shape(-q, -LOG2_E / q, _UNDERFLOW * q, floor)
 
 
 class Response(NamedTuple):
@@ -68,7 +70,8 @@ def sigmoids(xs: Sequence[Value], shapes: Sequence[Shape]) -> list[Response]:
     """Q at each x."""
     if not xs:
         return []
-    inner = _exp2m1([maximum(minimum(x, X_MAX), -_UNDERFLOW) for x in xs], [LOG2_E] * len(xs))
+    clamped = [maximum(minimum(x, X_MAX), shape.floor) for x, shape in zip(xs, shapes)]
+    inner = _exp2m1(clamped, [LOG2_E] * len(xs))
     inner = [minimum(u, shape.limit) for u, shape in zip(inner, shapes)]
     outer = _exp2m1(inner, [shape.gain for shape in shapes])
     responses = []
@@ -97,16 +100,17 @@ def _combine(*parts: tuple[Value, Form]) -> Form:
 class Tableau(NamedTuple):
     """One step of ``x'' = a b (drive - x) - (a + b) x'``, multiplied out.
 
-    ``shifts[i]`` is x at stage i less x at the start, and ``speeds[i]`` is x' there. Stage 4 is
-    the end of the step. A drive takes two stages to reach x, so stages 0 and 1 can be computed
-    together, and then stages 2 and 3.
+    ``shifts[i]`` is x at stage i less x at the start, and ``speeds[i]`` is x' there. The last entry
+    of each is for the end of the step. `inertia` is 1 / (a b).
     """
 
     shifts: list[Form]
     speeds: list[Form]
+    inertia: Value
 
     @staticmethod
-    def of(a: Value, b: Value, step: Value) -> "Tableau":
+    def rk4(a: Value, b: Value, step: Value) -> "Tableau":
+        """A drive takes two stages to reach x, so stages 0 and 1 share a pass, as do 2 and 3."""
         one = constant(1, a.kind)
         shifts: list[Form] = [{}]
         speeds: list[Form] = [{0: one}]
@@ -116,4 +120,13 @@ class Tableau(NamedTuple):
             weights = [step * weight for weight in row]
             shifts.append(_combine(*zip(weights, speeds)))
             speeds.append(_combine((one, speeds[0]), *zip(weights, pulls)))
-        return Tableau(shifts, speeds)
+        return Tableau(shifts, speeds, 1 / (a * b))
+
+    @staticmethod
+    def leapfrog(a: Value, b: Value, step: Value) -> "Tableau":
+        """The one stage lies half a step ahead, and has the mean of the old and the new speed."""
+        one, half = constant(1, a.kind), step / 2
+        kick = step / (1 + half * (a + b))
+        speed = {0: 1 - kick * (a + b + half * a * b), 1: kick * a * b}
+        mean = _combine((one / 2, {0: one}), (one / 2, speed))
+        return Tableau([{0: half}, _combine((step, mean))], [mean, speed], 1 / (a * b))

@@ -92,6 +92,17 @@ class Value:
         return Value(builder.bitcast(bits, self.kind))
 
 
+class Stored(Value):
+    """A value that stays in memory and is loaded at each use, so that it holds no register."""
+
+    def __init__(self, place: "Array") -> None:
+        self.place, self.kind = place, place.kind
+
+    @property
+    def code(self) -> ir.Value:
+        return self.place[0].code
+
+
 def constant(number: float | Sequence[float], kind: ir.Type = INT) -> Value:
     """A number, or one number a lane, as a Value."""
     return Value(ir.Constant(kind, number) if isinstance(number, Sequence) else _lift(number, kind))
@@ -137,10 +148,10 @@ def dot(pairs: Iterable[tuple[Value, Value]], start: Value | None = None) -> Val
 class Array:
     """Memory, read and written as items of one kind. ``array + i`` starts i items further on."""
 
-    def __init__(self, address: Value, kind: ir.Type) -> None:
+    def __init__(self, address: Value, kind: ir.Type, align: int | None = None) -> None:
         builder = _builder.get()
         convert = builder.inttoptr if _is_integer(address.kind) else builder.bitcast
-        self.pointer, self.kind = convert(address.code, kind.as_pointer()), kind
+        self.pointer, self.kind, self.align = convert(address.code, kind.as_pointer()), kind, align
 
     @staticmethod
     def local(kind: ir.Type, size: int = 1) -> "Array":
@@ -148,18 +159,23 @@ class Array:
         return Array(Value(cgutils.alloca_once(_builder.get(), ir.ArrayType(kind, size))), kind)
 
     def __add__(self, offset: Operand) -> "Array":
-        return Array(Value(_builder.get().gep(self.pointer, [_lift(offset, INT)])), self.kind)
+        address = Value(_builder.get().gep(self.pointer, [_lift(offset, INT)]))
+        return Array(address, self.kind, self.align)
 
     def __getitem__(self, index: Operand) -> Value:
-        return Value(_builder.get().load((self + index).pointer))
+        return Value(_builder.get().load((self + index).pointer, align=self.align))
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
-        _builder.get().store(_lift(value, self.kind), (self + index).pointer)
+        _builder.get().store(_lift(value, self.kind), (self + index).pointer, self.align)
 
     @property
     def scalars(self) -> "Array":
         """The same memory, a lane at a time."""
         return Array(Value(self.pointer), _element(self.kind))
+
+    def vectors(self, kind: ir.Type) -> "Array":
+        """The same memory as vectors, which need not be aligned."""
+        return Array(Value(self.pointer), kind, align=1)
 
     def poll(self) -> Value:
         """The first item, which another thread may change."""

@@ -1,17 +1,18 @@
 """A tile of samples inside a kernel: its parameters, its memory, and copies to and from tensors."""
 
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from llvmlite import ir
 
+from kiii_torch.backends.cpu.coefficients import Coefficients
 from kiii_torch.backends.cpu.layout import Job, Layout
-from kiii_torch.backends.cpu.node import Shape, Tableau
 from kiii_torch.backends.cpu.simd import (
     INT,
     Array,
     Operand,
+    Stored,
     Value,
     constant,
     loop,
@@ -59,6 +60,8 @@ class Tile:
                 self.memory[name][row] = 0
 
         self._read_values(self.splat(step))
+        if layout.per_channel:
+            self._read_channel_values(self.splat(step))
         self._read_lengths()
 
     @classmethod
@@ -76,13 +79,8 @@ class Tile:
             row = self.tensor(self.job.values) + sample * self.job.values_stride
             for column in loop(len(wiring.parameters)):
                 table.scalars[column * lanes + lane] = row[column]
-        self.value = {name: table[i] for i, name in enumerate(wiring.parameters)}
-        self.shape = {n.q: Shape.of(self.value[n.q]) for n in wiring.nodes if n.q}
-        self.tableau = {
-            (a, b): Tableau.of(self.value[a], self.value[b], step)
-            for a, b in dict.fromkeys(node.rates for node in wiring.nodes)
-        }
-        self.inertia = {(a, b): 1 / (self.value[a] * self.value[b]) for a, b in self.tableau}
+        value = {name: table[i] for i, name in enumerate(wiring.parameters)}
+        self.shared = Coefficients.of(wiring.nodes, value, self.layout.method, step)
         n = self.splat(self.job.channels)
         others = where(n > 1, 1 / (n - 1), 0)
         self.scale: dict[Scale, Operand] = {
@@ -92,11 +90,43 @@ class Tile:
             "-others": -others,
         }
 
+    def _read_channel_values(self, step: Value) -> None:
+        """Load the per-channel parameters, and store what each group derives from them."""
+        layout = self.layout
+        for lane, sample in self.samples():
+            row = self.tensor(self.job.values) + sample * self.job.values_stride
+            for given, cell in self.cells("bank", "values", lane, row + len(self.shared.value)):
+                cell[0] = given[0]
+        for site in self.groups():
+            cells = self.channel_values("bank", site)
+            for cell in cells.values():
+                cell[0] = where(self.used(site), cell[0], 1)  # A q or a rate of 0 would give NaN.
+            value = self.shared.value | {name: cell[0] for name, cell in cells.items()}
+            every = Coefficients.of(layout.nodes[False], value, layout.method, step)
+            self._varied = every.derived_from(layout.per_channel)
+            for vector, row in zip(self._varied.vectors(), self._coefficient_rows(site)):
+                row[0] = vector
+
+    def _coefficient_rows(self, site: Site) -> Iterator[Array]:
+        block = self.memory["coefficients"] + site.group * self.layout.coefficient_block
+        return (block + row for row in count())
+
+    def coefficients(self, site: Site) -> Coefficients:
+        """The coefficients in force at a site."""
+        if site.central or not self.layout.per_channel:
+            return self.shared
+        rows, cells = self._coefficient_rows(site), self.channel_values("bank", site)
+        own = self._varied.map(lambda _: Stored(next(rows)))
+        return self.shared.updated(own._replace(value={n: Stored(c) for n, c in cells.items()}))
+
     def _read_lengths(self) -> None:
-        self.length, longest = Array.local(INT, self.layout.lanes), Array.local(INT)
+        self.length, self.phase = (Array.local(INT, self.layout.lanes) for _ in range(2))
+        longest = Array.local(INT)
         longest[0] = 0
         for lane in loop(self.count):
-            self.length[lane] = self.job.frames
+            self.length[lane], self.phase[lane] = self.job.frames, 0
+            with when(self.job.phases > 0):
+                self.phase[lane] = Array(self.job.phases, INT)[self.first + lane]
             with when(self.job.lengths > 0):
                 self.length[lane] = Array(self.job.lengths, INT)[self.first + lane]
             longest[0] = maximum(longest[0], self.length[lane])
@@ -110,10 +140,10 @@ class Tile:
         """The floats at an address of the job."""
         return Array(address, self.real)
 
-    def weight(self, term: Term) -> Value:
-        """A term's weight times its scale."""
+    def weight(self, term: Term, site: Site) -> Value:
+        """A term's weight at a site, times its scale."""
         if isinstance(term.weight, str):
-            return self.value[term.weight] * self.scale[term.scale]
+            return self.coefficients(site).value[term.weight] * self.scale[term.scale]
         return constant(term.weight, self.vector) * self.scale[term.scale]
 
     def groups(self) -> Iterator[Site]:
@@ -133,15 +163,24 @@ class Tile:
         yield from self.groups()
         yield self.centre
 
+    def _block(self, bank: str, site: Site) -> Array:
+        start = (
+            0 if site.central else self.layout.block(True) + site.group * self.layout.block(False)
+        )
+        return self.memory[bank] + start
+
     def rows(self, bank: str, site: Site) -> dict[str, Array]:
         """The vectors of each node at a site."""
-        block = self.memory[bank]
-        if not site.central:
-            block += self.layout.block(True) + site.group * self.layout.block(False)
+        block = self._block(bank, site)
         return {name: block + row for name, row in self.layout.rows[site.central].items()}
 
+    def channel_values(self, bank: str, site: Site) -> dict[str, Array]:
+        """The vector of each per-channel parameter at a site. The adjoint bank has its gradient."""
+        rows = {} if site.central else self.layout.value_rows
+        return {name: self._block(bank, site) + row for name, row in rows.items()}
+
     def tape(self, step: Value, site: Site) -> dict[tuple[str, str], Array]:
-        """The four stages of each taped (item, node) at a site, in a step since the checkpoint."""
+        """The stages of each taped (item, node) at a site, in a step since the checkpoint."""
         centre, group = self.layout.tape_block(True), self.layout.tape_block(False)
         block = self.memory["tape"] + step * (centre + self.job.groups * group)
         if not site.central:
@@ -153,35 +192,47 @@ class Tile:
         for lane in loop(self.count):
             yield lane, self.first + lane
 
-    def cells(self, bank: str, part: str, lane: Value) -> Iterator[tuple[Value, Array]]:
-        """Loop over the columns of one sample's "input", "state" or "trace", and their floats."""
-        slots = Array(getattr(self.job, f"{part}_slots"), INT)
-        floats = self.memory[bank].scalars + lane
-        for column in loop(getattr(self.job, f"{part}_width")):
-            yield column, floats + slots[column]
+    def cells(
+        self, bank: str, part: str, lane: Value, row: Array, stride: Operand = 1
+    ) -> Iterator[tuple[Array, Array]]:
+        """Loop over one sample's "input", "state", "trace" or "values", by vectors and by floats.
 
-    def checkpoint(self, sample: Value, index: Value) -> Array:
-        """One of a sample's checkpoints."""
+        Each comes as its place in `row`, whose columns are `stride` apart, and its place in a bank.
+        """
+        table = Array(getattr(self.job, f"{part}_table"), INT)
+        floats, vectors, singles = self.memory[bank].scalars + lane, table[0], table[1]
+        for start, stop, whole in ((0, vectors, True), (vectors, vectors + singles, False)):
+            for i in loop(stop, start):
+                outer, inner = row + table[2 * i + 2] * stride, floats + table[2 * i + 3]
+                if whole:
+                    outer, inner = outer.vectors(self.vector), inner.vectors(self.vector)
+                yield outer, inner
+
+    def states(self, bank: str, address: Value) -> Iterator[tuple[Array, Array]]:
+        """Loop over the cells of the tile's states in a (batch, 2, nodes) tensor."""
+        for lane, sample in self.samples():
+            row = self.tensor(address) + sample * self.job.state_width
+            yield from self.cells(bank, "state", lane, row)
+
+    def checkpoints(self, index: Value) -> Iterator[tuple[Array, Array]]:
+        """Loop over the cells of one checkpoint of each of the tile's samples."""
         job = self.job
-        return (
-            self.tensor(job.checkpoints) + (sample * job.checkpoint_count + index) * job.state_width
-        )
+        for lane, sample in self.samples():
+            start = (sample * job.checkpoint_count + index) * job.state_width
+            yield from self.cells("bank", "state", lane, self.tensor(job.checkpoints) + start)
 
     def results(self, bank: str, done: Value) -> Iterator[tuple[Array, Array]]:
-        """Loop over the floats of the trace and the final state that are due after `done` frames.
-
-        Each comes as its place in the tensor and its place in the bank.
-        """
-        job = self.job
-        traced = (done % job.stride).equals(0) & (done > 0)
+        """Loop over the cells of the trace and the final state that are due after `done` frames."""
+        job, last = self.job, maximum(done - 1, 0)
+        slot, rest = last // job.stride, last % job.stride
         for lane, sample in self.samples():
-            with when(traced & (done < self.length[lane] + 1)):
-                row = sample * (job.frames // job.stride) + done // job.stride - 1
-                for column, cell in self.cells(bank, "trace", lane):
-                    yield self.tensor(job.trace) + (row * job.trace_width + column), cell
+            due = (rest + self.phase[lane] + 1).equals(job.stride)
+            with when(due & (done > 0) & (last < self.length[lane])):
+                start = (sample * job.trace_frames + slot) * job.trace_width
+                yield from self.cells(bank, "trace", lane, self.tensor(job.trace) + start)
             with when(done.equals(self.length[lane])):
-                for column, cell in self.cells(bank, "state", lane):
-                    yield self.tensor(job.final) + (sample * job.state_width + column), cell
+                row = self.tensor(job.final) + sample * job.state_width
+                yield from self.cells(bank, "state", lane, row)
 
     def feed(self, frame: Value) -> None:
         """Load a frame of the inputs, or zeros for a sample that has ended."""
@@ -190,8 +241,8 @@ class Tile:
         for lane, sample in self.samples():
             row = self.tensor(job.inputs) + (start + sample * job.input_sample_stride)
             live = frame < self.length[lane]
-            for column, cell in self.cells("bank", "input", lane):
-                cell[0] = where(live, row[column * job.input_column_stride], 0)
+            for given, cell in self.cells("bank", "input", lane, row, job.input_column_stride):
+                cell[0] = where(live, given[0], 0)
 
     def lane_sum(self, vector: Value) -> Value:
         """Add up the lanes of each sample, by halves, and give every lane its sample's sum."""

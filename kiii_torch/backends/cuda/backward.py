@@ -16,6 +16,7 @@ from kiii_torch.backends.cuda.network import (
     advance,
     couple,
     dense_product,
+    kick,
     load_field,
     load_inputs,
     load_values,
@@ -26,6 +27,7 @@ from kiii_torch.backends.cuda.network import (
     signal,
     stage_weights,
     store_field,
+    trace_rows,
     zeros,
 )
 
@@ -66,7 +68,7 @@ def _gather_values(
 
 
 @triton.jit
-def _retreat(
+def _backward_step(
     gradients,
     inputs,
     live,
@@ -79,6 +81,7 @@ def _retreat(
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
+    STAGES: tl.constexpr,
     TAPED: tl.constexpr,
     KEEP: tl.constexpr,
 ):
@@ -87,13 +90,18 @@ def _retreat(
     matrix, spill = dense
     values, exists, n = parameters[0], tile[2], tile[4]
     dx, dv, dx_before, dv_before = x, v, zeros(x), zeros(v)
-    for undone in range(4):
-        stage = 3 - undone
-        previous, present, slope = stage_weights(stage, step)
-        slope = tl.where(live, slope, 0)
+    for undone in range(STAGES):
+        stage = STAGES - 1 - undone
+        if STAGES == 1:
+            slope = tl.where(live, step, 0)
+            by_pull = kick(add(dv, slope / 2, dx), slope, values, NODES)
+        else:
+            previous, present, slope = stage_weights(stage, step)
+            slope = tl.where(live, slope, 0)
+            by_pull = scale(slope, dv)
         xs, rest = load_field(tape + stage * TAPED * nodes, tile, exists, NODES)
 
-        by_pull, by_drive = scale(slope, dv), ()
+        by_drive = ()
         for i in tl.static_range(len(NODES)):
             by_drive += (values[NODES[i][2]] * values[NODES[i][3]] * by_pull[i],)
         by_sent = couple(by_drive + zeros(inputs), parameters, tile, TERMS, 1)
@@ -116,8 +124,11 @@ def _retreat(
             by_xs += (by_x - by_drive[i],)
             by_vs += (slope * dx[i] - (values[NODES[i][2]] + values[NODES[i][3]]) * by_pull[i],)
         x, v = add(x, 1, by_xs), add(v, 1, by_vs)
-        dx, dx_before = add(add(by_xs, 1, dx_before), present, dx), scale(previous, dx)
-        dv, dv_before = add(add(by_vs, 1, dv_before), present, dv), scale(previous, dv)
+        if STAGES == 1:
+            v = add(v, slope / 2, by_xs)
+        else:
+            dx, dx_before = add(add(by_xs, 1, dx_before), present, dx), scale(previous, dx)
+            dv, dv_before = add(add(by_vs, 1, dv_before), present, dv), scale(previous, dv)
     return x, v, by_inputs, totals
 
 
@@ -144,6 +155,7 @@ def differentiate(
     inputs,
     values,
     lengths,
+    phases,
     matrix,
     transposed,
     spill,
@@ -170,9 +182,11 @@ def differentiate(
     frame_stride,
     column_stride,
     traced,
+    trace_frames,
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
+    STAGES: tl.constexpr,
     VALUES: tl.constexpr,
     RECORD: tl.constexpr,
     RECORD_NODES: tl.constexpr,
@@ -190,6 +204,7 @@ def differentiate(
         rows, columns, exists, used = tile[:4]
         parameters = load_values(values + rows * values_stride, tile, VALUES)
         length = tl.load(lengths + rows, exists, 0).to(tl.int32)
+        phase = tl.load(phases + rows, exists, 0).to(tl.int32)
         source = (
             inputs + rows * sample_stride,
             frame_stride,
@@ -201,7 +216,7 @@ def differentiate(
         by_v = load_field(rest, tile, exists, NODES)[0]
         by_held = tl.zeros((SAMPLES, WIDTH), h.dtype), tl.zeros((SAMPLES, 1), h.dtype)
         totals = ()
-        for _ in tl.static_range(VALUES):
+        for _ in tl.static_range(VALUES[0] + VALUES[1]):
             totals += (tl.zeros((SAMPLES, WIDTH), h.dtype),)
 
         for undone in range(checkpoint_count):
@@ -215,7 +230,7 @@ def differentiate(
             tl.debug_barrier()
             for replayed in range(count):
                 held, live = load_inputs(source, (start + replayed) // substeps, length, tile)
-                slot = own * TAPE_STAGES + 4 * replayed
+                slot = own * TAPE_STAGES + STAGES * replayed
                 taped, dense = tape + slot * TAPED * nodes, (matrix, spill + slot * 2 * n)
                 x, v = advance(
                     x,
@@ -230,6 +245,7 @@ def differentiate(
                     NODES,
                     TERMS,
                     DENSE,
+                    STAGES,
                     TAPED,
                     KEEP,
                 )
@@ -238,16 +254,16 @@ def differentiate(
                 done = start + count - 1 - back
                 frame = done // substeps
                 held, live = load_inputs(source, frame, length, tile)
-                due = live & ((done + 1) % substeps == 0) & ((frame + 1) % stride == 0)
-                row = by_trace + (rows * (frames // stride) + frame // stride) * traced
+                row, due = trace_rows(by_trace, frame, tile, phase, stride, trace_frames, traced)
+                due = due & live & ((done + 1) % substeps == 0)
                 by_recorded = load_field(row, tile, due, RECORD_NODES)[0]
                 for i in tl.static_range(len(RECORD)):
                     by_x = add_at(by_x, RECORD[i], by_recorded[i])
 
-                slot = own * TAPE_STAGES + 4 * (done - start)
+                slot = own * TAPE_STAGES + STAGES * (done - start)
                 taped, dense = tape + slot * TAPED * nodes, (transposed, spill + slot * 2 * n)
                 gradients = by_x, by_v, by_held, totals
-                by_x, by_v, by_held, totals = _retreat(
+                by_x, by_v, by_held, totals = _backward_step(
                     gradients,
                     held,
                     live,
@@ -260,6 +276,7 @@ def differentiate(
                     NODES,
                     TERMS,
                     DENSE,
+                    STAGES,
                     TAPED,
                     KEEP,
                 )
@@ -271,11 +288,13 @@ def differentiate(
             if KEEP:
                 tl.debug_barrier()
                 operands = spill + program * SAMPLES * TAPE_STAGES * 2 * n
-                _gather_matrix(by_matrix + program * n * n, operands, 4 * count, n, SAMPLES)
+                _gather_matrix(by_matrix + program * n * n, operands, STAGES * count, n, SAMPLES)
 
         after = store_field(by_initial + rows * 2 * nodes, by_x, tile, exists, NODES)
         store_field(after, by_v, tile, exists, NODES)
         if TAPED > 1:
-            for p in tl.static_range(VALUES):
-                total = tl.sum(totals[p], 1, keep_dims=True)
-                tl.store(by_values + rows * VALUES + p, total, exists)
+            at = by_values + rows * (VALUES[0] + VALUES[1] * n)
+            for p in tl.static_range(VALUES[0]):
+                tl.store(at + p, tl.sum(totals[p], 1, keep_dims=True), exists)
+            for p in tl.static_range(VALUES[1]):
+                tl.store(at + VALUES[0] + p * n + columns, totals[VALUES[0] + p], exists & used)

@@ -11,12 +11,14 @@ from kiii_torch.backends.cuda.network import (
     load_values,
     make_tile,
     store_field,
+    trace_rows,
 )
 
 # One compilation serves all values of these. Left alone, Triton would make a 1 a constant.
 SIZES = (
     *("batch", "n", "nodes", "frames", "substeps", "stride", "values_stride", "checkpoint_count"),
     *("input_frames", "input_width", "sample_stride", "frame_stride", "column_stride", "traced"),
+    "trace_frames",
 )
 
 
@@ -25,6 +27,7 @@ def integrate(
     inputs,
     values,
     lengths,
+    phases,
     matrix,
     spill,
     checkpoints,
@@ -46,9 +49,11 @@ def integrate(
     frame_stride,
     column_stride,
     traced,
+    trace_frames,
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
+    STAGES: tl.constexpr,
     VALUES: tl.constexpr,
     RECORD: tl.constexpr,
     RECORD_NODES: tl.constexpr,
@@ -60,6 +65,7 @@ def integrate(
     parameters = load_values(values + rows * values_stride, tile, VALUES)
     h = tl.full((), step, initial.dtype.element_ty)
     length = tl.load(lengths + rows, exists, 0).to(tl.int32)
+    phase = tl.load(phases + rows, exists, 0).to(tl.int32)
     source = inputs + rows * sample_stride, frame_stride, column_stride, input_frames, input_width
     x, rest = load_field(initial + rows * 2 * nodes, tile, exists, NODES)
     v = load_field(rest, tile, exists, NODES)[0]
@@ -72,13 +78,15 @@ def integrate(
             store_field(store_field(saved, x, tile, exists, NODES), v, tile, exists, NODES)
         held, live = load_inputs(source, frame, length, tile)
         dense = matrix, spill + rows * n
-        x, v = advance(x, v, held, live, h, parameters, tile, dense, 0, NODES, TERMS, DENSE, 0, 0)
-        if ((done + 1) % substeps == 0) & ((frame + 1) % stride == 0):
+        x, v = advance(
+            x, v, held, live, h, parameters, tile, dense, 0, NODES, TERMS, DENSE, STAGES, 0, 0
+        )
+        if (done + 1) % substeps == 0:
             recorded = ()
             for i in tl.static_range(len(RECORD)):
                 recorded += (tl.where(live, x[RECORD[i]], 0),)
-            row = trace + (rows * (frames // stride) + frame // stride) * traced
-            store_field(row, recorded, tile, exists, RECORD_NODES)
+            row, due = trace_rows(trace, frame, tile, phase, stride, trace_frames, traced)
+            store_field(row, recorded, tile, due, RECORD_NODES)
 
     store_field(
         store_field(final + rows * 2 * nodes, x, tile, exists, NODES), v, tile, exists, NODES

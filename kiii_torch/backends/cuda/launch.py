@@ -34,12 +34,17 @@ def _constants(system: System, record: str) -> dict[str, Any]:
     wiring = system.wiring
     node = {name: i for i, name in enumerate([*system.columns, RECEPTOR, NOISE])}
     value: dict[Any, int] = {name: i for i, name in enumerate(wiring.parameters)}
-    nodes = tuple((n.central, value.get(n.q, -1), *map(value.get, n.rates)) for n in wiring.nodes)
+    own = value | {name: len(value) + i for i, name in enumerate(system.per_channel)}
+    nodes = tuple(
+        (n.central, *((value if n.central else own).get(name, -1) for name in (n.q, *n.rates)))
+        for n in wiring.nodes
+    )
     terms = tuple(
         (
-            *(node[term.target], node[term.source], value.get(term.weight, -1)),
+            *(node[term.target], node[term.source]),
+            (own if term.per_channel else value).get(term.weight, -1),
             0.0 if isinstance(term.weight, str) else float(term.weight),
-            *(list(scales(1)).index(term.scale), term.summed),
+            *(list(scales(1)).index(term.scale), term.summed, term.per_channel),
         )
         for term in system.terms
     )
@@ -53,7 +58,7 @@ def _constants(system: System, record: str) -> dict[str, Any]:
         "DENSE": (node[system.dense.target], node[system.dense.source])
         if system.dense
         else (-1, -1),
-        "VALUES": len(value),
+        "VALUES": (len(value), len(system.per_channel)),
         "RECORD": recorded,
         "RECORD_NODES": tuple(nodes[i] for i in recorded),
         "SAMPLES": max(1, warps * _WARP // width),
@@ -77,9 +82,11 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
     if lengths is None:
         lengths = torch.full((batch,), run.frames, device=run.state.device)
     return _constants(system, run.record) | {
+        "STAGES": 4 if run.method == "rk4" else 1,
         "inputs": run.inputs,
         "values": run.values.contiguous(),
         "lengths": lengths.contiguous(),
+        "phases": torch.zeros_like(lengths) if run.phases is None else run.phases.contiguous(),
         "matrix": run.state if run.dense is None else run.dense.T.contiguous(),
         "checkpoints": checkpoints,
         "step": system.step,
@@ -94,6 +101,7 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
         "input_frames": run.inputs.shape[1],
         "input_width": run.inputs.shape[2],
         **dict(zip(("sample_stride", "frame_stride", "column_stride"), run.inputs.stride())),
+        "trace_frames": run.trace_shape[1],
         "traced": run.trace_shape[2],
     }
 
@@ -106,7 +114,7 @@ def plan_forward(run: Run, keep: bool) -> Launch:
     arguments |= {
         "spill": empty(tiles * arguments["SAMPLES"], run.system.channels),
         "initial": run.state.contiguous(),
-        "trace": empty(run.trace_shape),
+        "trace": (empty if run.phases is None else run.state.new_zeros)(run.trace_shape),
         "final": empty(run.state.shape),
     }
     return Launch(integrate, tiles, arguments)

@@ -6,8 +6,10 @@ for a central node. The receptors and the central noise follow the nodes as two 
 The wiring is compile-time data, so the loops over it unroll:
 
 - NODES has (central, q, a, b) for each node, the last three as indices of values; q is -1 for none.
-- TERMS has (target, source, weight's index or -1, fixed weight, scale's index, summed).
+- TERMS has (target, source, weight's index or -1, fixed weight, scale's index, summed, and whether
+  the weight is per channel).
 - DENSE is the (target, source) of the dense link, or (-1, -1).
+- VALUES counts the shared values, each (samples, 1), and the per-channel ones that follow them.
 """
 
 import triton
@@ -58,12 +60,14 @@ def store_field(at, field, tile, mask, NODES: tl.constexpr):
 
 
 @triton.jit
-def load_values(at, tile, COUNT: tl.constexpr):
+def load_values(at, tile, VALUES: tl.constexpr):
     """Each sample's parameter values, and the four scales that a term can have."""
-    _, _, exists, _, n = tile
+    _, columns, exists, used, n = tile
     values = ()
-    for i in tl.static_range(COUNT):
+    for i in tl.static_range(VALUES[0]):
         values += (tl.load(at + i, exists, 1),)
+    for i in tl.static_range(VALUES[1]):
+        values += (tl.load(at + VALUES[0] + i * n + columns, exists & used, 1),)
     one = tl.full((), 1, values[0].dtype)
     others = tl.where(n > 1, one / tl.maximum(n - 1, 1), 0)
     return values, (one, one / n, others, -others)
@@ -78,6 +82,14 @@ def load_inputs(source, frame, length, tile):
     receptors = tl.load(at + columns.to(tl.int64) * column_stride, live & used, 0)
     noise = tl.load(at + n.to(tl.int64) * column_stride, live & (width > n), 0)
     return (receptors, noise), live
+
+
+@triton.jit
+def trace_rows(trace, frame, tile, phase, stride, trace_frames, traced):
+    """Where the end of a frame goes in the trace, and the samples for which it is due."""
+    rows, _, exists, _, _ = tile
+    due = exists & (frame % stride + phase + 1 == stride)
+    return trace + (rows * trace_frames + frame // stride) * traced, due
 
 
 @triton.jit
@@ -120,7 +132,7 @@ def sigmoid(x, q):
     out = q - q * decayed
     # Near zero the differences cancel, and Q's series is more exact.
     small: tl.constexpr = 2.0**-18 if x.dtype == tl.float64 else 2.0**-8
-    out = tl.where(tl.abs(x) < small, x + x * x * (0.5 - 0.5 / q), out)
+    out = tl.where(tl.abs(x) < small * tl.minimum(q, 1), x + x * x * (0.5 - 0.5 / q), out)
     by_x = tl.where((out < -1) | (x > X_MAX), 0, grown * decayed)
     by_q = tl.where(out < -1, 0, out * (1 / q) - ratio * decayed)
     return tl.where(out < -1, -1, out), by_x, by_q
@@ -158,8 +170,12 @@ def couple(sent, parameters, tile, TERMS: tl.constexpr, REVERSE: tl.constexpr):
         weight = tl.full((), TERMS[t][3], values[0].dtype) * scales[TERMS[t][4]]
         if TERMS[t][2] >= 0:
             weight = values[TERMS[t][2]] * scales[TERMS[t][4]]
-        carried = signal(sent[TERMS[t][1 - REVERSE]], sent[TERMS[t][REVERSE]], tile[3], TERMS[t][5])
-        result = add_at(result, TERMS[t][REVERSE], weight * carried)
+        source, like = sent[TERMS[t][1 - REVERSE]], sent[TERMS[t][REVERSE]]
+        if REVERSE and TERMS[t][6]:  # The weight belongs to the target, so it precedes the sum.
+            carried = signal(weight * source, like, tile[3], TERMS[t][5])
+        else:
+            carried = weight * signal(source, like, tile[3], TERMS[t][5])
+        result = add_at(result, TERMS[t][REVERSE], carried)
     return result
 
 
@@ -199,6 +215,16 @@ def stage_weights(stage, step):
 
 
 @triton.jit
+def kick(pulls, step, values, NODES: tl.constexpr):
+    """The leapfrog method's change of speed, given x'' with the damping at the old speed."""
+    result = ()
+    for i in tl.static_range(len(NODES)):
+        damping = values[NODES[i][2]] + values[NODES[i][3]]
+        result += (step / (1 + step / 2 * damping) * pulls[i],)
+    return result
+
+
+@triton.jit
 def advance(
     x,
     v,
@@ -212,10 +238,11 @@ def advance(
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
+    STAGES: tl.constexpr,
     TAPED: tl.constexpr,
     KEEP: tl.constexpr,
 ):
-    """Take a step, for the samples that are `live`.
+    """Take a step, for the samples that are `live`. STAGES is 4 for rk4, and 1 for leapfrog.
 
     The first TAPED of each stage's x, x' and ``drive - x`` go onto the `tape`, one after another.
     With KEEP, each stage leaves the operand of its dense product in a row of its own.
@@ -223,7 +250,10 @@ def advance(
     matrix, spill = dense
     values, exists, n = parameters[0], tile[2], tile[4]
     dx, dv, dx_before, dv_before = zeros(x), zeros(v), zeros(x), zeros(v)
-    for stage in range(4):
+    if STAGES == 1:
+        span = tl.where(live, step, 0)
+        dx = scale(span / 2, v)
+    for stage in range(STAGES):
         xs, vs = add(x, 1, dx), add(v, 1, dv)
         sent = outputs(xs, values, NODES) + inputs
         drives = couple(sent, parameters, tile, TERMS, 0)
@@ -237,11 +267,16 @@ def advance(
             a, b = values[NODES[i][2]], values[NODES[i][3]]
             gaps += (drives[i] - xs[i],)
             pulls += (a * b * gaps[i] - (a + b) * vs[i],)
+
+        if STAGES == 1:
+            dv = kick(pulls, span, values, NODES)
+            vs = add(v, 0.5, dv)
+            dx = scale(span, vs)
+        else:
+            previous, present, slope = stage_weights(stage, step)
+            slope = tl.where(live, slope, 0)
+            dx, dx_before = add(add(scale(slope, vs), present, dx), previous, dx_before), dx
+            dv, dv_before = add(add(scale(slope, pulls), present, dv), previous, dv_before), dv
         for item in tl.static_range(TAPED):
             tape = store_field(tape, (xs, vs, gaps)[item], tile, exists, NODES)
-
-        previous, present, slope = stage_weights(stage, step)
-        slope = tl.where(live, slope, 0)
-        dx, dx_before = add(add(scale(slope, vs), present, dx), previous, dx_before), dx
-        dv, dv_before = add(add(scale(slope, pulls), present, dv), previous, dv_before), dv
     return add(x, 1, dx), add(v, 1, dv)
