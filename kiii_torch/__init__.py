@@ -16,6 +16,8 @@ if TYPE_CHECKING:
         KIIIClassifier,
         KIIIRegressor,
         KIIISeriesClassifier,
+        KIIISeriesRegressor,
+        KIIISeriesTransformer,
         KIIITransformer,
         PaperClassifier,
         load,
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 __all__ = [
     "DCT", "K0", "KI", "KII", "KIII", "CepstralPeaks", "Cepstrum", "DCTTransform", "Hebbian",
     "ImageDCT", "KIIIClassifier", "KIIIFeatures", "KIIIParams", "KIIIRegressor",
-    "KIIISeriesClassifier", "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier",
+    "KIIISeriesClassifier", "KIIISeriesRegressor", "KIIISeriesTransformer",
+    "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier",
     "SegmentSD", "State", "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load",
     "read_features",
 ]  # fmt: skip

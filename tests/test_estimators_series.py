@@ -1,15 +1,21 @@
-"""The classifier for series."""
+"""The estimators for series."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from rounding import emulated_tf32
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 
-from kiii_torch import KIIISeriesClassifier
-from kiii_torch.estimators import network, streaming
+from kiii_torch import KIII, KIIISeriesClassifier, KIIISeriesRegressor, KIIISeriesTransformer, load
+from kiii_torch.estimators import pooling, readout, streaming
+from kiii_torch.estimators import series as series_module
 from kiii_torch.estimators.recordings import recordings
 
 
@@ -33,7 +39,7 @@ def padded(series):
 
 def features(model, X):
     """The statistics of the networks' outputs, before they are standardised."""
-    return replace(model.network_, scale=None)(model.encoder_(recordings(X)))
+    return replace(model.network_, scale=None)(model.encoder_(recordings(X)[0]))
 
 
 TRAIN, (SERIES, LABELS) = tones(40, 0), tones(24, 1)
@@ -56,25 +62,148 @@ def test_padding_and_company_change_nothing(model):
 
 
 def test_a_long_series_is_streamed_in_stretches(monkeypatch):
-    X, y = np.random.RandomState(0).randn(4, 901), [0, 1, 0, 1]
-    model = KIIISeriesClassifier().fit(X, y)
-    assert {planes.hop for planes in model.network_.planes} == {1, 2, 3}
-    whole = features(model, X)
-    monkeypatch.setattr(streaming, "_RUN_VALUES", 24 * 101)
-    monkeypatch.setattr(streaming, "_TILE_VALUES", 4000)
-    torch.testing.assert_close(features(model, X), whole, atol=5e-3, rtol=0)
+    X = np.random.RandomState(0).randn(4, 901)
+    model = KIIISeriesTransformer().fit(X)
+    assert {bank.stride for bank in model.encoder_.banks} == {1, 16}
+    ragged = [X[0], X[1, :850], X[2, :9]]
+    alone = torch.cat([features(model, [one]) for one in ragged])
+    monkeypatch.setattr(streaming, "_RUN_VALUES", 48 * 101)
+    torch.testing.assert_close(features(model, ragged), alone, atol=1e-3, rtol=0)
 
 
-def test_every_feature_comes_out_of_the_network(model, monkeypatch):
-    monkeypatch.setattr(network.Network, "stream", lambda self, x, *rest: (x * 0, None))
-    probabilities = model.predict_proba([one[:40] for one in SERIES])
-    assert np.ptp(probabilities, axis=0).max() < 1e-6
+@given(
+    st.integers(1, 3), st.integers(1, 40), st.sampled_from([16, 48]), st.integers(1, 6), st.data()
+)
+def test_the_compiled_statistics_equal_the_plain_ones(samples, frames, units, size, data):
+    torch.manual_seed(frames)
+    points, normals = (
+        torch.randn(samples, frames, size, units).unbind(2),
+        torch.randn(16, size + 1, units),
+    )
+    lengths = torch.tensor([data.draw(st.integers(-2, 45)) for _ in range(samples)])
+    fused = torch.rand(samples, 2, 16, units)
+    plain = fused.double()
+    pooling.pool(fused, points, normals, lengths)
+    pooling.pool(plain, [x.double() for x in points], normals.double(), lengths)
+    torch.testing.assert_close(fused, plain.float(), atol=1e-4, rtol=1e-5)
+
+
+def test_all_memory_is_the_networks():
+    """Bypassed, a series' statistics know only its values and their differences."""
+    rises, falls = [0, 1, 2, 1] * 2, [0, -1, -2, -1] * 2
+    X = np.array([rises * 2 + falls * 2 + [0], (rises + falls) * 2 + [0]], float)
+    through, bypassed = (KIIISeriesTransformer(bypass=b).fit(X) for b in (False, True))
+    assert features(bypassed, X).diff(dim=0).abs().max() < 1e-5
+    assert features(through, X).diff(dim=0).abs().max() > 0.1
+
+
+def test_the_onset_tells_when_something_happens():
+    rng, labels = np.random.RandomState(0), np.arange(80) % 4
+    peaks = 60 + 30 * labels[:, None] + 3 * rng.randn(80, 1)
+    X = np.exp(-(((np.arange(200) - peaks) / 5) ** 2)) + 0.1 * rng.randn(80, 200)
+    assert KIIISeriesClassifier().fit(X[:40], labels[:40]).score(X[40:], labels[40:]) > 0.9
+
+
+def test_the_classifier_is_the_transformer_and_the_read_out(model):
+    embedding = KIIISeriesTransformer().fit(TRAIN[0]).transform(SERIES)
+    np.testing.assert_array_equal(
+        model.readout_.predict_proba(embedding), model.predict_proba(SERIES)
+    )
+    pipeline = make_pipeline(KIIISeriesTransformer(), RidgeClassifier()).fit(*TRAIN)
+    assert pipeline.score(SERIES, LABELS) == 1
+    assert len(pipeline[0].get_feature_names_out()) == embedding.shape[1]
+
+
+def test_concentrations_are_estimated_through_a_changing_baseline():
+    rng, time = np.random.RandomState(0), np.arange(60)[:, None]
+    amounts = rng.uniform(1, 10, (120, 2))
+    X = np.sqrt(amounts @ rng.rand(2, 3))[:, None] * (1 - np.exp(-time / [5, 10, 20]))
+    X += rng.randn(120, 1, 3) + 0.01 * rng.randn(*X.shape)
+    assert KIIISeriesRegressor().fit(X[:90], amounts[:90]).score(X[90:], amounts[90:]) > 0.9
+    assert KIIISeriesRegressor().fit(X[:9], amounts[:9, 0]).predict(X).shape == (120,)
+
+
+def test_more_series_than_the_sample_stream_past_the_read_out(monkeypatch):
+    monkeypatch.setattr(series_module, "SAMPLE_ROWS", 16)
+    monkeypatch.setattr(readout, "TRIAL_ROWS", 12)
+    model = KIIISeriesClassifier().fit(*TRAIN)
+    assert model.score(SERIES, LABELS) == 1
+    assert all(len(term.centres) == 5 for term in model.readout_.regressions_)
+
+
+def test_a_new_class_and_a_louder_recording_are_novel():
+    known, familiar = TRAIN[1] != "d", LABELS != "d"
+    model = KIIISeriesClassifier().fit(padded(TRAIN[0])[known], TRAIN[1][known])
+    novelty = model.novelty(SERIES)
+    assert novelty[~familiar].min() > model.novelty_threshold_ > np.median(novelty[familiar])
+    assert model.novelty(100 * padded(SERIES)).min() > model.novelty_threshold_
+
+
+@pytest.mark.parametrize("examples", [1, 3])
+def test_a_loaded_model_learns_a_class_as_a_full_fit_would(examples, tmp_path):
+    X, y = padded(TRAIN[0]), TRAIN[1]
+    KIIISeriesClassifier().fit(X[y != "a"], y[y != "a"]).save(tmp_path / "model")
+    model, new = load(tmp_path / "model"), X[y == "a"][:examples]
+    before = model.novelty(SERIES)[LABELS == "a"]
+    model.partial_fit(new, ["a"] * examples)
+    full = KIIISeriesClassifier().fit([*X[y != "a"], *new], [*y[y != "a"], *"a" * examples])
+    assert model.classes_.tolist() == list("abcd")
+    assert model.score(SERIES, LABELS) >= max(0.9, full.score(SERIES, LABELS) - 0.03)
+    assert (model.novelty(SERIES)[LABELS == "a"] < before).all()
+
+
+def test_learning_can_go_on_from_one_example_of_each_class():
+    (X, y), model = TRAIN, KIIISeriesClassifier()
+    for rows in (slice(2), slice(2, 3), slice(3, 4), slice(4, None)):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(SERIES, LABELS) == 1
+    with pytest.raises(ValueError, match="string and number"):
+        model.partial_fit(X[:1], [7])
+
+
+def test_a_saturated_frame_is_dropped(model):
+    X = [one.copy() for one in SERIES]
+    for index, one in enumerate(X):
+        one[(0, -1, 7)[index % 3]] = 1e12
+    np.testing.assert_allclose(model.predict_proba(X), model.predict_proba(SERIES), atol=0.05)
+
+
+def test_spikes_that_are_the_signal_stay():
+    rng, labels = np.random.RandomState(0), np.arange(90) % 3
+    X = 0.01 * rng.randn(90, 100)
+    X[range(90), rng.randint(100, size=90)] += (labels - 1) * rng.uniform(50, 500, 90)
+    assert KIIISeriesClassifier().fit(X[:30], labels[:30]).score(X[30:], labels[30:]) == 1
+
+
+def test_short_gaps_are_bridged_by_straight_lines():
+    ramp = np.arange(40.0).reshape(20, 2)
+    holed = ramp.copy()
+    holed[3:7], holed[0, 1], holed[-1, 0] = np.nan, np.nan, np.nan
+    ramp[0, 1], ramp[-1, 0] = ramp[1, 1], ramp[-2, 0]
+    np.testing.assert_array_equal(recordings([holed])[0][0], ramp)
+    assert np.isnan(holed).sum() == 10
+
+
+def test_data_frames_are_matched_by_name(tmp_path):
+    train, test = (
+        [pd.DataFrame(x, columns=["tone", "level"]) for x in X] for X in (TRAIN[0], SERIES)
+    )
+    train[5] = train[5][["level", "tone"]]
+    KIIISeriesClassifier().fit(train, TRAIN[1]).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    turned = [one.assign(note="spare").iloc[:, ::-1] for one in test]
+    expected = KIIISeriesClassifier().fit(*TRAIN).predict_proba(SERIES)
+    np.testing.assert_array_equal(model.predict_proba(turned), expected)
+    with pytest.raises(ValueError, match="Mend 'level'"):
+        model.predict([test[0].rename(columns={"level": "height"})])
+    with pytest.raises(ValueError, match="Channel 'level' of series 1 is wholly missing"):
+        model.predict([test[0], test[1].assign(level=np.nan)])
 
 
 def test_the_seed_settles_the_model(model):
     again, other = (KIIISeriesClassifier(random_state=s).fit(*TRAIN) for s in (0, 1))
     assert np.array_equal(again.predict_proba(SERIES), model.predict_proba(SERIES))
-    assert not np.array_equal(other.encoder_.banks[0].taps, model.encoder_.banks[0].taps)
+    assert not np.array_equal(other.network_.normals[0], model.network_.normals[0])
 
 
 def test_repeated_series_change_nothing(model):
@@ -82,29 +211,20 @@ def test_repeated_series_change_nothing(model):
     np.testing.assert_array_equal(twice.predict_proba(SERIES), model.predict_proba(SERIES))
 
 
-@pytest.mark.parametrize("options", [{"params": {"b": 0.5}}, {"rest": -0.6}, {"dt": 1.0}])
+@pytest.mark.parametrize(
+    "options", [{"params": {"b": 0.5}}, {"rest": -0.6}, {"dt": 0.5}, {"wiring": KIII(1).wiring}]
+)
 def test_the_network_is_the_users_choice(model, options):
     other = KIIISeriesClassifier(**options).fit(*TRAIN)
     assert (features(other, SERIES) - features(model, SERIES)).abs().max() > 0.1
 
 
-def test_every_product_is_in_full_float32(model, monkeypatch):
-    settings, count = [], streaming._count_above
-    expected = model.predict_proba(SERIES)
-
-    def spy(*given):
-        settings.append(torch.get_float32_matmul_precision())
-        count(*given)
-
-    monkeypatch.setattr(streaming, "_count_above", spy)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.autocast("cpu"):
-            found = KIIISeriesClassifier().fit(*TRAIN).predict_proba(SERIES)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert set(settings) == {"highest"}
-    np.testing.assert_array_equal(found, expected)
+def test_every_product_is_in_full_float32(model):
+    with emulated_tf32(), torch.autocast("cpu"):
+        again = KIIISeriesClassifier().fit(*TRAIN)
+        found = again.predict_proba(SERIES), again.novelty(SERIES)
+    np.testing.assert_array_equal(found[0], model.predict_proba(SERIES))
+    np.testing.assert_array_equal(found[1], model.novelty(SERIES))
 
 
 def test_cross_validation_takes_a_ragged_list():
@@ -135,9 +255,9 @@ def test_very_short_flat_and_integer_series():
         ([np.ones((0, 2))], ValueError, "has shape"),
         ([np.ones((5, 2)), np.ones((2, 5))], ValueError, "transpose"),
         (np.ones((5, 2)), ValueError, "goes in a list"),
-        ([[[1, 2], [np.nan, np.nan], [3, 4]]], ValueError, "frame 1, channel 0"),
-        ([[[1, 2], [3, np.nan]]], ValueError, "frame 1, channel 1"),
-        (np.full((1, 3, 2), np.nan), ValueError, "NaN"),
+        ([[[1, 2], [np.inf, 3]]], ValueError, "Channel 0 of series 0 is infinite at frame 1"),
+        ([[[1, 2], *[[3, np.nan]] * 3]], ValueError, "NaN for 3 frames from frame 1"),
+        (np.full((1, 3, 2), np.nan), ValueError, "wholly missing"),
         ([[["a", "b"]]], TypeError, "real numbers"),
         ("series.npz", TypeError, "X must be"),
     ],

@@ -20,9 +20,10 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 from sklearn.svm import SVC
 
-from kiii_torch import Hebbian, KIIIClassifier, KIIITransformer, load
+from kiii_torch import Hebbian, KIIIClassifier, KIIISeriesClassifier, KIIITransformer, load
 from kiii_torch.estimators import model as shared
-from kiii_torch.estimators import modelfile, network
+from kiii_torch.estimators import modelfile, network, version1_series
+from kiii_torch.estimators.recordings import recordings
 from kiii_torch.wiring import KIII_WIRING
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -63,7 +64,8 @@ def test_a_loaded_model_gives_the_same_bits(name, tmp_path):
 def test_the_default_dtype_changes_nothing(name):
     model, samples, targets = EXAMPLES[name]
     expected = outputs(model.fit(samples, targets), samples)
-    network._shared.cache_clear()
+    network.shared.cache_clear()
+    network._units.cache_clear()
     torch.set_default_dtype(torch.float64)
     try:
         found = outputs(model.fit(samples, targets), samples)
@@ -79,7 +81,8 @@ def error_of(model):
 
 def tolerance(path):
     """Rounding differs between machines. Counts of frames and long oscillations magnify it."""
-    return {"series": 1e-3, "sd": 5e-3, "svm": 5e-3}.get(path.stem[3:], 3e-6)
+    series = {"series": 1e-3, "concentration": 1e-3, "embedding": 2e-2}
+    return (series | {"sd": 5e-3, "svm": 5e-3}).get(path.stem[3:], 3e-6)
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
@@ -90,15 +93,18 @@ def test_released_files_still_predict_as_they_did(path, tmp_path):
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
 def test_the_fixtures_notice_cut_delay_lines(path, monkeypatch):
+    """A network without delay lines loses its weakest link instead."""
     build, cut = network.Network.build, dict.fromkeys(["w_gd1", "w_pd2", "w_id3", "w_gd4"], 0.0)
 
     def without_delays(self, *given, **options):
-        return build(replace(self, params=self.params | cut), *given, **options)
+        changes = cut if "w_gd1" in self.params else {"w_mm": 0.0}
+        return build(replace(self, params=self.params | changes), *given, **options)
 
     model = load(path)
     monkeypatch.setattr(network.Network, "__post_init__", lambda self: None)
     monkeypatch.setattr(network.Network, "build", without_delays)
-    monkeypatch.setattr(network, "_shared", network._shared.__wrapped__)
+    for module, name in (network, "shared"), (network, "_units"), (version1_series, "shared"):
+        monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
     assert error_of(model) > 2 * tolerance(path)
 
 
@@ -197,11 +203,38 @@ def test_a_file_holds_no_training_value(model, tmp_path):
     assert np.isin(rows.astype("f4"), values.astype("f4")).mean() < 0.005
 
 
+def test_the_class_means_are_no_rows_even_for_rare_classes():
+    rows, labels = np.random.RandomState(0).randn(43, 12), np.repeat(range(4), [20, 20, 2, 1])
+    model = KIIIClassifier().fit(rows, labels)
+    features = model.network_(model.encoder_(rows))
+    assert model.gaussians_.counts.min() >= 4
+    assert cdist(features, model.gaussians_.means).min() > 0.4 * features.norm(dim=1).min()
+
+
+def test_a_series_file_has_no_entry_for_each_series(tmp_path):
+    series, labels = np.random.RandomState(0).randn(47, 30, 2), np.arange(47) % 3
+    model = KIIISeriesClassifier().fit(series[:41], labels[:41])
+    model.partial_fit(series[41:], [3] * 6).save(tmp_path / "model")
+    features = model.network_(model.encoder_(recordings(series)[0])).numpy()
+    for array in safetensors.numpy.load_file(tmp_path / "model").values():
+        assert not {41, 47} & set(array.shape)
+        assert not np.isin(series, array).any()
+        if array.shape[1:] == features.shape[1:]:
+            assert np.nanmin(cdist(features, array, "cosine")) > 0.2
+
+
+def test_a_version_1_model_says_what_it_lacks():
+    model = load(FIXTURES / "v1-series.kiii")
+    for call in (model.novelty, lambda X: model.partial_fit(X, [True])):
+        with pytest.raises(ValueError, match="version-1 file"):
+            call(np.zeros((1, 9)))
+
+
 def test_the_centres_lie_little_nearer_to_training_rows_than_to_other_rows():
     rows = np.random.RandomState(0).randn(400, 10)
     model = KIIIClassifier().fit(rows[:200], rows[:200, 0] * rows[:200, 1] > 0)
     features = model.network_(model.encoder_(rows))
-    for kernel, centres, _ in model.readout_.regressions_:
+    for kernel, centres, *_ in model.readout_.regressions_:
         nearest = cdist(kernel.columns(features), centres).min(1) / np.sqrt(centres.shape[1])
         assert nearest[:200].min() > 0.5 * nearest[200:].min()
         assert np.median(nearest[:200]) > 0.75 * np.median(nearest[200:])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from commands import rows, run
 
-from kiii_torch import read_features
+from kiii_torch import KIIISeriesTransformer, read_features
 from kiii_torch.readers.formats import Format
 from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.training import Choices, read_training
@@ -90,9 +90,38 @@ def test_a_long_log_is_labelled_window_by_window():
 def test_features_give_a_row_for_each_recording():
     run("features smells --out first")
     run("features long.csv --recording take --out second --model first/settings/transformer.kiii")
-    assert len(read_features("first")) == 6
+    expected = KIIISeriesTransformer().fit_transform(read("smells").X)
+    np.testing.assert_array_equal(read_features("first"), expected)
     np.testing.assert_array_equal(read_features("first"), read_features("second"))
     assert Path("second/samples.csv").read_text().split() == ["take", *LONG["take"].unique()]
+
+
+def test_novel_recordings_are_rejected():
+    run("fit long.csv --recording take --folds 0")
+    pd.concat([LONG, LONG[:30].assign(take="loud", s1=lambda x: 100 * x.s1)]).to_csv("new.csv")
+    header, *answers = rows(run("predict model.kiii new.csv --reject"))
+    assert header == ["smell", "novelty", "take"]
+    assert [row[0] for row in answers] == [*SMELLS, "unknown"]
+    assert [float(row[1]) > 1 for row in answers] == [False] * 6 + [True]
+
+
+def test_a_numeric_target_of_recordings_is_a_quantity():
+    takes = [
+        recording(i, "mint").assign(s2=lambda x, i=i: x.s2 + i, take=i, ppm=2.5 * i)
+        for i in range(15)
+    ]
+    pd.concat(takes).to_csv("doses.csv", index=False)
+    assert "Task: regression" in run("fit doses.csv --recording take --folds 2")
+    estimates = [float(row[0]) for row in rows(run("predict model.kiii doses.csv"))[1:]]
+    np.testing.assert_allclose(estimates, 2.5 * np.arange(15), atol=1)
+    assert "on 15 samples" in run("evaluate model.kiii doses.csv")
+    assert "no threshold" in run("predict model.kiii doses.csv --reject", 1)
+
+
+def test_a_few_missing_values_of_a_recording_are_bridged():
+    LONG.assign(s1=LONG.s1.mask(LONG.index == 7)).to_csv("gaps.csv", index=False)
+    assert "'s1' lacks 6 values" in run("fit gaps.csv --recording take --folds 2")
+    assert "Accuracy 100.0%" in run("evaluate model.kiii gaps.csv")
 
 
 def test_resampling_averages_equal_stretches():

@@ -6,19 +6,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kiii_torch import arguments, files
 from kiii_torch.cli import output
 from kiii_torch.cli.models import layout_of
-from kiii_torch.estimators import KIIITransformer, load
+from kiii_torch.estimators import KIIISeriesTransformer, KIIITransformer, load
 from kiii_torch.extraction import extract
 from kiii_torch.readers.formats import Format
 from kiii_torch.readers.matching import read_like
-from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.training import Choices, read_training
-
-_MOST_FRAMES = 100
 
 
 def features(
@@ -31,7 +26,7 @@ def features(
     device: str = "cpu",
     **table: Any,
 ) -> None:
-    """Turn rows or recordings into a KIIITransformer's features, in shards. Run it again to resume.
+    """Turn rows or recordings into features, in shards. Run it again to resume.
 
     Under torchrun the ranks share the work. kiii_torch.read_features(OUT) reads the result.
 
@@ -39,11 +34,11 @@ def features(
         data: A table; a folder of recordings; or a .npy of (samples, features), which may be larger
             than memory.
         out: The folder for the shards. All ranks must see the same one.
-        model: A saved KIIITransformer, such as settings/transformer.kiii in an earlier OUT. The
-            default is fitted to a sample of the data.
+        model: A saved KIIITransformer or KIIISeriesTransformer, such as
+            settings/transformer.kiii in an earlier OUT. The default is fitted to part of the data.
         ignore: Columns of a table to leave out, separated by commas.
         include: Columns to use even if they look like counters, clocks or names.
-        shard_rows: The rows in a shard. The default gives about four million input values.
+        shard_rows: The rows in a shard. The default gives about four million values.
         device: Where the network runs. With "cuda", each rank takes its own GPU.
     """
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -54,19 +49,10 @@ def features(
         if model is None:
             choices = Choices(task=None, ignore=ignore, include=include)
             samples = read_training(data, Format(**table), choices, notes)
-        elif isinstance(transformer := load(model), KIIITransformer):
+        elif isinstance(transformer := load(model), (KIIITransformer, KIIISeriesTransformer)):
             samples = read_like(data, Format(**table), layout_of(transformer), notes)
         else:
-            raise ValueError(
-                f"{model} holds a {type(transformer).__name__}, not a KIIITransformer."
-            )
-        if isinstance(samples.X, list):
-            usual = min(_MOST_FRAMES, int(np.median([len(one) for one in samples.X])))
-            frames = samples.layout.setdefault("frames", usual)
-            samples.X = resampled(samples.X, frames)
-            notes.append(
-                f"Each of {len(samples.X):,} recordings is one row, of {frames} time steps."
-            )
+            raise ValueError(f"{model} holds a {type(transformer).__name__}, not a transformer.")
 
     index = out / "samples.csv"
     if samples.origins and index.exists() and not (out / "settings").exists():

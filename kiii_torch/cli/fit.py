@@ -11,7 +11,12 @@ from kiii_torch import arguments, files
 from kiii_torch.cli import output
 from kiii_torch.cli.models import is_model_file
 from kiii_torch.cli.scoring import compare
-from kiii_torch.estimators import KIIIClassifier, KIIIRegressor, KIIISeriesClassifier
+from kiii_torch.estimators import (
+    KIIIClassifier,
+    KIIIRegressor,
+    KIIISeriesClassifier,
+    KIIISeriesRegressor,
+)
 from kiii_torch.readers.cells import listed
 from kiii_torch.readers.columns import feature_names
 from kiii_torch.readers.formats import Format
@@ -30,6 +35,7 @@ def fit(
     shuffle: bool = False,
     folds: int = 5,
     images: bool = False,
+    false_alarms: float = 0.05,
     seed: int = 0,
     device: str = "cpu",
     overwrite: bool = False,
@@ -50,6 +56,7 @@ def fit(
         shuffle: Treat the samples as independent, and shuffle them into folds whatever their order.
         folds: The folds of the cross-validation. 0 skips it.
         images: The .npz holds (samples, height, width) images, and not series.
+        false_alarms: The share of familiar samples that kiii predict --reject may call unknown.
         seed: The seed of the folds and of the model.
         device: Where the network runs.
         overwrite: Replace a file that is not a model.
@@ -68,6 +75,8 @@ def fit(
         samples.y = samples.y.astype(str)
 
     model = _new_model(samples, task).set_params(device=device, random_state=seed)
+    if hasattr(model, "novelty"):
+        model.set_params(false_alarms=false_alarms)
     print(_describe_task(samples.y), flush=True)
     model.fit(samples.X, samples.y)
     if (names := samples.layout.get("names")) and not isinstance(samples.X, list):
@@ -82,13 +91,12 @@ def fit(
 
 
 def _new_model(samples: Samples, task: str) -> Any:
-    if isinstance(samples.X, list):
-        if task == "regress":
-            raise ValueError("Series can only be classified. Leave out --task regress.")
-        return KIIISeriesClassifier()
-    if task == "regress" and samples.y.dtype.kind != "f":
+    quantity = samples.y.dtype.kind == "f"
+    if task == "regress" and not quantity:
         raise ValueError("The target is not numbers. Leave out --task regress.")
-    estimator = KIIIRegressor if samples.y.dtype.kind == "f" else KIIIClassifier
+    if isinstance(samples.X, list):
+        return KIIISeriesRegressor() if quantity else KIIISeriesClassifier()
+    estimator = KIIIRegressor if quantity else KIIIClassifier
     return estimator(image_shape=samples.layout.get("image_shape"))
 
 

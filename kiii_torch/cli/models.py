@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from sklearn.base import is_regressor
+from sklearn.utils import get_tags
 from tqdm import tqdm
 
-from kiii_torch.estimators import KIIISeriesClassifier, load
+from kiii_torch.estimators import load
 
 _BLOCK = 8192
 
@@ -43,7 +44,7 @@ def layout_of(model: Any) -> dict[str, Any]:
         layout["image_shape"] = shape
     return layout | {
         "features": model.n_features_in_,
-        "series": isinstance(model, KIIISeriesClassifier) or "frames" in layout,
+        "series": get_tags(model).input_tags.three_d_array,
         "quantity": is_regressor(model),
     }
 

@@ -13,11 +13,14 @@ from kiii_torch.readers.formats import Format
 from kiii_torch.readers.matching import read_like
 from kiii_torch.readers.samples import Samples
 
+_UNKNOWN = "unknown"
+
 
 def predict(
     model: Path,
     data: Path,
     probabilities: bool = False,
+    reject: bool = False,
     keep: str | int = "",
     window: int | None = None,
     hop: int | None = None,
@@ -31,6 +34,8 @@ def predict(
         data: A table whose columns are matched by name, or - for the standard input; a folder of
             recordings or images; one image; or an .npz or .npy.
         probabilities: Add a column with the probability of each class.
+        reject: Answer "unknown" for a sample that is unlike the training data, and add a column
+            with its novelty, which is above 1 for such a sample.
         keep: Columns of the table to copy into the output, separated by commas.
         window: Label each stretch of this many rows of a recording, and not the whole of it.
         hop: The rows from the start of one window to that of the next. The default is the window.
@@ -39,6 +44,10 @@ def predict(
     estimator, layout = load_predictor(model, device)
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{model} holds a regressor, which has no probabilities.")
+    if reject and not hasattr(estimator, "novelty_threshold_"):
+        raise ValueError(f"{model} has no threshold for --reject. Fit a classifier with kiii fit.")
+    if reject and _UNKNOWN in estimator.classes_.tolist():
+        raise ValueError(f"{model} has a class {_UNKNOWN!r}, so --reject would be ambiguous.")
     if window is None and hop is not None:
         raise ValueError("--hop needs --window.")
     if window is not None:
@@ -61,6 +70,10 @@ def predict(
     name = layout.get("target_name") or "prediction"
     names = [name] if len(targets) == 1 else [f"{name} {i + 1}" for i in range(len(targets))]
     columns = list(zip(names, targets))
+    if reject:
+        novelty, limit = in_blocks(estimator.novelty, samples.X), estimator.novelty_threshold_
+        labels = np.where(novelty > limit, _UNKNOWN, targets[0].astype(object))
+        columns = [(name, labels), ("novelty", (novelty / (limit or 1)).round(3))]
     if probabilities:
         chances = in_blocks(estimator.predict_proba, samples.X).round(6)
         columns += zip((f"p({label})" for label in estimator.classes_), chances.T)
@@ -69,7 +82,8 @@ def predict(
 
 def _windows(samples: Samples, window: int, hop: int, notes: list[str]) -> Samples:
     """Each whole window of each series, with the first and last row and time that it covers."""
-    series = [one[~np.isnan(one).all(1)] for one in samples.X]  # Arrays may be padded with NaN.
+    # Arrays may be padded at the end with NaN.
+    series = [one[: len(one) - np.isnan(one[::-1]).all(1).argmin()] for one in samples.X]
     spans = [(i, at) for i, one in enumerate(series) for at in range(0, len(one) - window + 1, hop)]
     if not spans:
         longest = max(map(len, series))

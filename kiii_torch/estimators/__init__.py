@@ -2,12 +2,17 @@
 
 from typing import Any
 
+from kiii_torch.estimators import version1_series  # noqa: F401 (It registers its tags.)
 from kiii_torch.estimators.images import ImageDCT
 from kiii_torch.estimators.modelfile import load
 from kiii_torch.estimators.paper import PaperClassifier
 from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
 from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.series import KIIISeriesClassifier
+from kiii_torch.estimators.series import (
+    KIIISeriesClassifier,
+    KIIISeriesRegressor,
+    KIIISeriesTransformer,
+)
 from kiii_torch.estimators.tables import KIIIClassifier, KIIIRegressor, KIIITransformer
 
 __all__ = [
@@ -15,6 +20,8 @@ __all__ = [
     "KIIIClassifier",
     "KIIIRegressor",
     "KIIISeriesClassifier",
+    "KIIISeriesRegressor",
+    "KIIISeriesTransformer",
     "KIIITransformer",
     "Kernel",
     "PaperClassifier",

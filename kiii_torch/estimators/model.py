@@ -2,25 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin, clone, is_classifier
+from sklearn.base import (
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    clone,
+    is_classifier,
+)
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from kiii_torch import arguments
+from kiii_torch.estimators.gaussians import Gaussians
 from kiii_torch.estimators.modelfile import Saveable
 from kiii_torch.estimators.network import Network
 from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
 from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.rows import TrainingRows, row_weights
-from kiii_torch.estimators.tensors import array, float64_device, in_blocks
+from kiii_torch.estimators.tensors import array, float64_device, in_blocks, tensor
 from kiii_torch.precision import full_precision
 from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
 
-STEPS = "encoder network readout classes"
+STEPS = "encoder network readout classes gaussians novelty_threshold"
 """The fitted attributes of a `Model` that its file holds."""
 
 
@@ -37,18 +45,23 @@ class Model(Saveable):
     device: str = "cpu"
     random_state: Any = 0
 
+    _default_network: ClassVar[tuple[Wiring, dict[str, float]]] = KIII_WIRING, {}
+
     def _network(self) -> Network:
-        wiring, given = self.wiring or KIII_WIRING, self.params or {}
+        wiring, changes = self._default_network if self.wiring is None else (self.wiring, {})
+        given = self.params or {}
         if not isinstance(wiring, Wiring) or not isinstance(given, (KIIIParams, Mapping)):
             raise TypeError("wiring must be a Wiring, and params a KIIIParams or a dict.")
-        table = vars(given if isinstance(given, KIIIParams) else KIIIParams())
+        table = (
+            changes | vars(given) if isinstance(given, KIIIParams) else vars(KIIIParams()) | changes
+        )
         params = {name: table[name] for name in wiring.parameters if name in table}
         params |= given if isinstance(given, Mapping) else {}
         return Network(None if self.bypass else wiring, params, self.rest, self.gain, self.max_step)
 
     def _forget(self) -> None:
         """Drop what an earlier fit left, so that a fit that fails leaves no half of two models."""
-        for name in STEPS.split():
+        for name in (*STEPS.split(), "feature_names_in"):
             self.__dict__.pop(f"{name}_", None)
 
     def _validated(self, X: Any) -> np.ndarray:
@@ -70,6 +83,24 @@ class Model(Saveable):
         read = getattr(self.readout_, method) if method else np.asarray
         blocks = in_blocks(lambda part: read(array(self._features(part))), X, self.n_features_in_)
         return np.concatenate(blocks)
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """A `Model` that ends with the features."""
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(samples, ``n_features_out_``) features."""
+        return self._apply(X)
+
+    @property
+    def n_features_out_(self) -> int:
+        """The number of features."""
+        return self.network_.width
+
+    _n_features_out = n_features_out_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
 
 
 @dataclass(eq=False, repr=False)
@@ -117,6 +148,32 @@ class Classifier(ClassifierMixin, Predictor):
     """A `Predictor` of classes."""
 
     class_weight: Any = field(default=None, kw_only=True)
+    false_alarms: float = field(default=0.05, kw_only=True)
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """For each sample, how far its features lie from those of the nearest class.
+
+        About the share `false_alarms` of familiar samples lie above ``novelty_threshold_``.
+        """
+        X, distance = self._validated(X), self._class_gaussians()
+        with full_precision(float64_device(self.device)):
+            return array(self._in_blocks(lambda part: distance(self._features(part)), X))
+
+    def _class_gaussians(self) -> Gaussians:
+        if not hasattr(self, "gaussians_"):
+            raise ValueError("A model from a version-1 file cannot do this. Fit it again.")
+        return self.gaussians_
+
+    def _fit_novelty(
+        self, kernel: Kernel, sample: Tensor, groups: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """From the features and groups of the leading rows, and the weights of all."""
+        rate, rows = arguments.real("false_alarms", self.false_alarms, 0, 0.5), slice(len(sample))
+        codes = tensor(groups[rows], self.device).long()
+        weighted = codes, tensor(weights[rows] * len(weights) / len(sample), self.device)
+        x, largest = kernel.normalised(sample, sample), float(sample.norm(dim=1).max())
+        self.gaussians_: Gaussians = Gaussians.fit(kernel, x, *weighted, largest)
+        self.novelty_threshold_ = self.gaussians_.threshold(sample, *weighted, rate)
 
     @available_if(lambda self: self.readout is None or hasattr(self.readout, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -38,7 +38,7 @@ class Network:
         arguments.real("max_step", self.max_step, MIN_STEP)
         if self.wiring is not None:
             self.wiring.check(self.params)
-            _shared(self, 1, self.max_step, "cpu", torch.float32)  # It names what is missing.
+            shared(self, 1, self.max_step, "cpu", torch.float32)  # It names what is missing.
             if self.wiring.output in self.wiring.central:
                 raise ValueError("The wiring's output must be a node that every channel has.")
 
@@ -46,11 +46,11 @@ class Network:
         """The receptor input for signals of about unit size."""
         return signals.mul(self.gain).add_(self.rest)
 
-    def build(self, channels: int, dt: float, plastic: bool = False) -> KSet:
+    def build(self, channels: int, dt: float, **options: Any) -> KSet:
         """A new K-set with frames of `dt` ms."""
         if self.wiring is None:
             raise ValueError("This model was fitted with bypass=True, so it has no network.")
-        options: dict[str, Any] = {"dt": dt, "max_step": self.max_step, "plastic": plastic}
+        options |= {"dt": dt, "max_step": self.max_step}
         if self.wiring == KIII_WIRING:
             return KIII(channels, KIIIParams(**self.params), **options)
         return KSet(self.wiring, channels, self.params, **options)
@@ -59,36 +59,41 @@ class Network:
         """The output, (rows, readings, channels), while each row is held for `duration` ms."""
         if self.wiring is None:
             return self.receptors(signals)[:, None]
-        net = _shared(self, signals.shape[1], duration / readings, signals.device, signals.dtype)
+        net = shared(self, signals.shape[1], duration / readings, signals.device, signals.dtype)
         return net.present(self.receptors(signals), duration)
 
     def stream(
-        self, signals: Tensor, dt: float, state: State | None, settle: float
-    ) -> tuple[Tensor, State | None]:
-        """The output for (samples, time, channels) frames of `dt` ms, and the state after them.
+        self, signals: Tensor, dt: float, speeds: tuple[float, ...], state: State | None
+    ) -> tuple[list[Tensor], State | None]:
+        """Each node's trace and last the input, for (samples, time, channels) frames of `dt` ms.
 
-        With no state, the network starts where `settle` ms at `rest` have left it.
+        Each channel's rates are multiplied by its speed. The state after the frames comes too.
         """
+        x = signals if (self.rest, self.gain) == (0, 1) else self.receptors(signals)
         if self.wiring is None:
-            return self.receptors(signals), None
-        net = _shared(self, signals.shape[2], dt, signals.device, signals.dtype)
-        if state is None:
-            one = _settled(net, self.rest, settle)
-            state = State(*(part.expand(len(signals), *part.shape[1:]) for part in one))
-        return net(self.receptors(signals), state)
+            return [x], None
+        nodes = [node.name for node in self.wiring.nodes if not node.central]
+        nodes.sort(key=lambda name: name != self.wiring.output)  # type: ignore[union-attr]
+        traces, state = _units(self, speeds, dt, x.device)(x, state, record=nodes)
+        return [*traces.values(), x], state
 
 
 @lru_cache(maxsize=32)
-def _shared(
+def shared(
     network: Network, channels: int, dt: float, device: torch.device, dtype: torch.dtype
 ) -> KSet:
+    """The one K-set for these settings. It must not be changed."""
     return network.build(channels, dt).to(device, dtype)
 
 
-@lru_cache(maxsize=32)
-def _settled(net: KSet, rest: float, duration: float) -> State:
-    shape = 1, round(duration / net.dt), net.channels
-    return net(net.initial_state(1).x.new_full(shape, rest))[1]
+@lru_cache(maxsize=64)
+def _units(network: Network, speeds: tuple[float, ...], dt: float, device: torch.device) -> KSet:
+    nodes = network.wiring.nodes if network.wiring else ()
+    rates = sorted({name for n in nodes if not (n.central or n.delay) for name in n.rates})
+    net = network.build(len(speeds), dt, method="leapfrog", per_channel=rates).float()
+    for name in rates:
+        getattr(net, name).mul_(torch.tensor(speeds, dtype=torch.float32))
+    return net.to(device)
 
 
 @stored("held response", "network duration readings pooled scales")
@@ -128,6 +133,11 @@ class HeldResponse:
     def __call__(self, views: Sequence[Tensor]) -> Tensor:
         """The features of all views, side by side."""
         return torch.cat([s(self._means(v)) for s, v in zip(self.scales, views, strict=True)], 1)
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return sum(len(scale.centre) for scale in self.scales)
 
     def _means(self, signals: Tensor) -> Tensor:
         signals = signals.double() if self.pooled else signals.float()

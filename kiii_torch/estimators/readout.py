@@ -14,7 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from kiii_torch.estimators.modelfile import Saveable, stored
-from kiii_torch.estimators.ridge import Equations, Kernel, draw_centres, leave_one_out
+from kiii_torch.estimators.ridge import (
+    Equations,
+    Kernel,
+    collapsed,
+    draw_centres,
+    dual_weights,
+    gram_matrices,
+    leave_one_out,
+)
 from kiii_torch.estimators.rows import TrainingRows, training_rows
 from kiii_torch.estimators.steps import Scale, through
 from kiii_torch.estimators.tensors import BLOCK, array, float64_device, in_blocks, tensor
@@ -29,13 +37,15 @@ _WIDE = 640  # A kernel on more features is computed more cheaply.
 _LEAST_SHARE = 0.2  # Of the largest. A kernel with less is not worth its time.
 
 
-@stored("regression", "kernel centres weights")
+@stored("regression", "kernel centres weights penalty share")
 class Regression(NamedTuple):
-    """One term of the blend: ``kernel(features, centres) @ weights``."""
+    """One term of the blend: ``kernel(features, centres) @ weights``, its share included."""
 
     kernel: Kernel
     centres: np.ndarray
     weights: np.ndarray
+    penalty: float = 0.0
+    share: float = 1.0
 
 
 @dataclass(eq=False, repr=False)
@@ -71,23 +81,33 @@ class _Readout(Saveable):
         several = np.bincount(rows.groups[head]) > 1
         judged = several[rows.groups[head]] & (several.sum() > 1) | (not classify)
         wanted, weights = self._targets(rows, head)
-        terms, errors = _choose(self.kernels or _KERNELS, sample[head], wanted, weights, judged)
+        kernels = list(dict.fromkeys(self.kernels or _KERNELS))
+        grams = gram_matrices(kernels, sample if len(sample) == len(y) else sample[head])
+        terms, errors = _choose(kernels, sample[head], wanted, weights, judged, grams)
 
-        fits, random = [], check_random_state(self.random_state)
+        fits, solved, random = {}, {}, check_random_state(self.random_state)
         for kernel, penalty, _ in terms:
             x = _columns(kernel, sample)
-            centres = draw_centres(x, _centre_count(len(y), x.shape[1]), wanted.shape[1], random)
-            penalty = _ONE_SHOT_PENALTY if classify and not several.any() else penalty
-            fits.append(Equations(kernel, penalty, centres, x[:32]))
+            count = _centre_count(len(y), x.shape[1])
+            if kernel.is_linear and len(x) == len(y):
+                every = self._targets(rows, slice(None))
+                solved[kernel] = x, dual_weights(grams[kernel], *every, penalty)
+            elif kernel.is_linear:  # Rows may be its centres, since it is collapsed.
+                fits[kernel] = Equations(kernel, penalty, x[:count], x[:32])
+            else:
+                penalty = _ONE_SHOT_PENALTY if classify and not several.any() else penalty
+                centres = draw_centres(x, count, wanted.shape[1], random)
+                fits[kernel] = Equations(kernel, penalty, centres, x[:32])
         for start in [*range(0, len(sample), BLOCK), *range(len(sample), len(y), BLOCK)]:
             part = slice(start, start + BLOCK)
             block = sample[part] if start < len(sample) else features(rows.numbers[part])
-            for fit in fits:
+            for fit in fits.values():
                 fit.add(block, *self._targets(rows, slice(start, start + len(block))))
+        solved |= {kernel: (fit.centres, fit.solve()) for kernel, fit in fits.items()}
         self.n_features_in_ = sample.shape[1]
         self.regressions_ = [
-            Regression(kernel, array(fit.centres), array(fit.solve() * share))
-            for fit, (kernel, _, share) in zip(fits, terms)
+            _regression(kernel, solved[kernel][0], solved[kernel][1] * share, penalty, share)
+            for kernel, penalty, share in terms
         ]
 
         if classify:
@@ -107,7 +127,7 @@ class _Readout(Saveable):
     def _blend(self, x: Tensor) -> np.ndarray:
         terms = [
             kernel(kernel.columns(x), torch.tensor(centres, device=x.device)) @ tensor(w, x.device)
-            for kernel, centres, w in self.regressions_
+            for kernel, centres, w, *_ in self.regressions_
         ]
         total = array(torch.stack(terms).sum(0)).reshape(len(x), *self.intercept_.shape)
         return total * self.scale_ + self.intercept_
@@ -158,6 +178,21 @@ class ReadoutClassifier(ClassifierMixin, _Readout):
         """The probability of each of ``classes_``, for each sample."""
         return softmax(self._estimates(X) * self.inverse_temperature_, 1)
 
+    def _update(self, x: Tensor, y: np.ndarray, classes: np.ndarray, weights: Tensor) -> None:
+        """Add rows by recursive least squares. They end `x`, after stand-ins for the old rows."""
+        widen, updated = np.equal(self.classes_[:, None], classes).astype(float), []
+        intercept = self.intercept_ @ widen
+        for kernel, centres, old, penalty, share in self.regressions_:
+            rows, before = _columns(kernel, x), tensor(old @ widen, x.device)
+            known, new = rows.new_tensor(centres), slice(len(x) - len(y), None)
+            errors = before.new_zeros(len(x), len(classes))
+            errors[new] = tensor(share * ((y[:, None] == classes) - intercept), x.device)
+            errors[new] -= kernel(rows[new], known) @ before
+            added = dual_weights(kernel(rows, rows), errors, weights, penalty)
+            parts = torch.cat([known, rows]), torch.cat([before, added])
+            updated.append(_regression(kernel, *parts, penalty, share))
+        self.classes_, self.intercept_, self.regressions_ = classes, intercept, updated
+
 
 @stored("read-out for quantities", fitted=_FITTED)
 class ReadoutRegressor(MultiOutputMixin, RegressorMixin, _Readout):
@@ -168,10 +203,15 @@ class ReadoutRegressor(MultiOutputMixin, RegressorMixin, _Readout):
         return self._estimates(X)
 
 
+def _regression(kernel: Kernel, centres: Tensor, weights: Tensor, *rest: float) -> Regression:
+    centres, weights = collapsed(centres, weights) if kernel.is_linear else (centres, weights)
+    return Regression(kernel, array(centres), array(weights), *map(float, rest))
+
+
 def _columns(kernel: Kernel, features: Tensor) -> Tensor:
     """Many features are compared in float32, unless the kernel's root would magnify its errors."""
     x = kernel.columns(features)
-    return x.float() if x.shape[1] > _WIDE and kernel.shape == "gauss" else x.double()
+    return x.float() if x.shape[1] > _WIDE and kernel.shape != "laplace" else x.double()
 
 
 def _centre_count(rows: int, width: int) -> int:
@@ -181,13 +221,18 @@ def _centre_count(rows: int, width: int) -> int:
 
 
 def _choose(
-    kernels: Sequence[Kernel], features: Tensor, y: Tensor, weights: Tensor, judged: np.ndarray
+    kernels: Sequence[Kernel],
+    features: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    judged: np.ndarray,
+    grams: dict[Kernel, Tensor],
 ) -> tuple[list[tuple[Kernel, float, float]], np.ndarray]:
     """Each term's kernel, penalty and share in the best blend, and its leave-one-out errors."""
-    columns = (_columns(kernel, features) for kernel in kernels)
-    trials = [
-        leave_one_out(kernel(x, x), y, weights, judged) for kernel, x in zip(kernels, columns)
-    ]
+    trials = []
+    for kernel in kernels:
+        gram = grams[kernel] if kernel in grams else kernel(x := _columns(kernel, features), x)
+        trials.append(leave_one_out(gram[: len(y), : len(y)], y, weights, judged))
     errors = torch.stack([error for _, error in trials], -1)
     shares = _shares(array(errors * weights.sqrt()[:, None, None])[judged])
     terms = [

@@ -1,37 +1,54 @@
-"""Series as users give them, checked and put in the form that the filters read."""
+"""Series as users give them, checked and put in one form."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
-
-from kiii_torch.estimators.steps import Scale
 
 _LAYOUT = "X must be (samples, time, channels), or a list of (time, channels) arrays"
+_LONGEST_GAP = 0.2  # As a share of a series. A gap of two frames is always short enough.
 
 
-def recordings(X: Any) -> np.ndarray:
-    """A 1-D object array of (time, channels) arrays, without the frames of NaN that padded them."""
+def recordings(X: Any, names: Sequence[str] | None = None) -> tuple[np.ndarray, list[str] | None]:
+    """A 1-D object array of (time, channels) arrays without padding or gaps, and their `names`.
+
+    DataFrames give their columns of those names, which by default are the first one's.
+    """
     if sparse.issparse(X) or isinstance(X, (str, dict)) or not hasattr(X, "__len__"):
         raise TypeError(f"{_LAYOUT}, not a {type(X).__name__}.")
     items = X if isinstance(X, (list, tuple)) else np.asarray(X)
     if not len(items):
         raise ValueError("X has no series. Give at least one.")
-    series = np.empty(len(items), object)
+    series, known = np.empty(len(items), object), None if names is None else list(names)
     for index, item in enumerate(items):
-        series[index] = one = _recording(np.asarray(item), index)
+        columns = list(getattr(item, "columns", ()))
+        if any(isinstance(column, str) for column in columns):
+            columns = list(map(str, columns))
+            known = known or columns
+            item = _by_name(item, columns, known, index, exact=names is None)
+        series[index] = one = _recording(np.asarray(item), index, known)
         if one.shape[1] != series[0].shape[1]:
             raise ValueError(
                 f"Series {index} has {one.shape[1]} channels, but series 0 has "
                 f"{series[0].shape[1]}. {_LAYOUT}: transpose them if time is their last axis."
             )
-    return series
+    return series, known
 
 
-def _recording(x: np.ndarray, index: int) -> np.ndarray:
+def _by_name(frame: Any, columns: list[str], names: list[str], index: int, exact: bool) -> Any:
+    if columns != names:
+        checked = [*names, *columns] if exact else names
+        if odd := [name for name in checked if (columns.count(name), names.count(name)) != (1, 1)]:
+            raise ValueError(
+                f"Series {index} must have each of the columns {names} once, but it has "
+                f"{columns}. Mend {odd[0]!r}."
+            )
+        frame = frame[[frame.columns[columns.index(name)] for name in names]]
+    return frame
+
+
+def _recording(x: np.ndarray, index: int, names: list[str] | None) -> np.ndarray:
     if x.dtype.kind not in "biuf":
         raise TypeError(f"Series {index} must hold real numbers, not {x.dtype}. Convert it.")
     if x.ndim not in (1, 2) or not x.size:
@@ -39,49 +56,36 @@ def _recording(x: np.ndarray, index: int) -> np.ndarray:
     x = x.reshape(len(x), -1)
     if np.isfinite(x).all():
         return x
-    x = x[: len(x) - np.isnan(x[::-1]).all(1).argmin()]
-    if len(bad := np.argwhere(~np.isfinite(x))):
-        raise ValueError(
-            f"Series {index} is NaN or infinite at frame {bad[0, 0]}, channel {bad[0, 1]}. Fill in "
-            "missing values. Only whole frames of NaN after the last value count as padding."
-        )
+    x = x[: len(x) - np.isnan(x[::-1]).all(1).argmin()].copy()
+    for channel in np.flatnonzero(~np.isfinite(x).all(0)).tolist():
+        name = names[channel] if names and len(names) == x.shape[1] else channel
+        x[:, channel] = _bridged(x[:, channel], f"Channel {name!r} of series {index}")
     return x
 
 
-class Batch(NamedTuple):
-    """Some series end to end, as running sums: any stretch's mean is then one difference.
-
-    `variances` holds that of each sample's channels.
-    """
-
-    sums: Tensor
-    variances: Tensor
-    starts: Tensor
-    lengths: Tensor
-
-    @classmethod
-    def of(cls, series: np.ndarray, scale: Scale, device: torch.device) -> Self:
-        joined = np.concatenate([series[0][:1], *series], dtype=np.float64)
-        lengths = torch.tensor([len(one) for one in series], device=device)
-        x, ends = scale(torch.from_numpy(joined).to(device)), lengths.cumsum(0)
-        starts, totals = ends - lengths, (x.square().cumsum_(0), x.cumsum_(0))
-        square, mean = ((total[ends] - total[starts]) / lengths[:, None] for total in totals)
-        return cls(totals[1], (square - mean.square()).clamp(min=0).float(), starts, lengths)
-
-    def means(self, frames: Tensor, stride: int) -> Tensor:
-        """(samples, frames, channels) means of `stride` values. The ends repeat for ever."""
-        width = self.lengths.clamp(max=stride)[:, None]
-        first = (frames * stride).clamp(min=0).minimum(self.lengths[:, None] - width)
-        first += self.starts[:, None]
-        low, high = (self.sums.index_select(0, i.flatten()) for i in (first, first + width))
-        return (high - low).float().unflatten(0, first.shape) / width[:, :, None]
+def _bridged(values: np.ndarray, subject: str) -> np.ndarray:
+    """One channel with straight lines across its gaps. At either end, the nearest value is held."""
+    if np.isinf(values).any():
+        raise ValueError(f"{subject} is infinite at frame {np.isinf(values).argmax()}. Mend it.")
+    known = np.flatnonzero(~np.isnan(values))
+    if not len(known):
+        raise ValueError(f"{subject} is wholly missing: it holds only NaN. Check that sensor.")
+    edges = np.r_[-1, known, len(values)]
+    gaps, limit = np.diff(edges) - 1, max(2, int(_LONGEST_GAP * len(values)))
+    if gaps.max() > limit:
+        raise ValueError(
+            f"{subject} is NaN for {gaps.max():,} frames from frame {edges[gaps.argmax()] + 1}. "
+            f"Only gaps of up to {limit:,} frames are bridged here, so cut the series or fill it."
+        )
+    return np.interp(np.arange(len(values)), known, values[known])
 
 
-def of_like_length(lengths: np.ndarray, frames: int) -> Iterator[np.ndarray]:
-    """Groups of row numbers that fit in `frames`, unless alone, and waste little on padding."""
-    rest = np.argsort(-lengths, kind="stable")
+def of_like_length(series: np.ndarray, values: int) -> Iterator[np.ndarray]:
+    """Groups of row numbers that fit in `values`, unless alone, and waste little on padding."""
+    sizes = np.array([one.size for one in series])
+    rest = np.argsort(-sizes, kind="stable")
     while len(rest):
-        padded = lengths[rest[0]] * np.arange(1, len(rest) + 1)
-        fits = (padded <= frames) & (padded <= 1.3 * lengths[rest].cumsum() + 10_000)
+        padded = sizes[rest[0]] * np.arange(1, len(rest) + 1)
+        fits = (padded <= values) & (padded <= 1.3 * sizes[rest].cumsum() + 10_000)
         group, rest = np.split(rest, [max(1, fits.sum())])
         yield group

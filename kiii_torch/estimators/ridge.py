@@ -1,6 +1,8 @@
 """Kernel ridge regression on centres that are not training rows, and its leave-one-out errors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -13,7 +15,9 @@ from kiii_torch.estimators.tensors import group_means, principal_axes
 _PENALTIES = 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
 _NEIGHBOURS, _SPREAD, _UNEXPRESSED = 4, 0.6, 0.15
 _SPREAD_ROWS = 512  # The spread within the neighbourhoods is measured on this many rows.
+_SHAPES = "gauss", "laplace", "linear", "cosine"
 _STRIP = 256
+_SHORTEST = 1e-3  # A row of features that is shorter is not scaled up further.
 
 
 @stored("kernel", "shape rate start stop")
@@ -22,23 +26,39 @@ class Kernel:
     """A similarity of feature vectors, plus 1 to carry an intercept.
 
     With d the mean squared difference over the features from `start` up to `stop`, "gauss" is
-    ``exp(-rate d)`` and "laplace" is ``exp(-sqrt(rate d))``.
+    ``exp(-rate d)`` and "laplace" is ``exp(-sqrt(rate d))``. "linear" is `rate` times the mean
+    product of those features, and "cosine" is the same once each row has a mean square of 1.
     """
 
-    shape: Literal["gauss", "laplace"]
-    rate: float
+    shape: Literal["gauss", "laplace", "linear", "cosine"]
+    rate: float = 1.0
     start: int = 0
     stop: int | None = None
 
     def __post_init__(self) -> None:
-        if self.shape not in ("gauss", "laplace") or not self.rate > 0:
-            raise ValueError(f"{self} needs the shape 'gauss' or 'laplace', and a positive rate.")
+        if self.shape not in _SHAPES or not self.rate > 0:
+            raise ValueError(f"{self} needs a positive rate, and one of the shapes {_SHAPES}.")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether a regression on it is one weight for each of the `columns`."""
+        return self.shape in ("linear", "cosine")
 
     def columns(self, features: Tensor) -> Tensor:
         """The features that count. The call takes these alone."""
-        return features[:, self.start : self.stop]
+        return self.normalised(features[:, self.start : self.stop], features)
+
+    def normalised(self, x: Tensor, features: Tensor) -> Tensor:
+        """`x`, with its rows scaled as this kernel scales those of `features`."""
+        if self.shape != "cosine":
+            return x
+        own = features[:, self.start : self.stop]
+        sizes = torch.linalg.vector_norm(own, dim=1, keepdim=True) + _SHORTEST
+        return x * (own.shape[1] ** 0.5 / sizes)
 
     def __call__(self, x: Tensor, centres: Tensor) -> Tensor:
+        if self.is_linear:
+            return (x.to(centres.dtype) @ centres.T).double().mul_(self.rate / x.shape[1]).add_(1)
         distances = _squared_distances(x.to(centres.dtype), centres).double()
         distances.mul_(self.rate / x.shape[1]).clamp_(min=0)
         if self.shape == "laplace":
@@ -49,6 +69,35 @@ class Kernel:
 def _squared_distances(x: Tensor, y: Tensor) -> Tensor:
     x_squares, y_squares = (torch.linalg.vector_norm(v, dim=1).square() for v in (x, y))
     return (x_squares[:, None] + y_squares).addmm_(x, y.T, alpha=-2)
+
+
+def gram_matrices(kernels: Sequence[Kernel], features: Tensor) -> dict[Kernel, Tensor]:
+    """Each linear kernel among all rows. Features that several of them read are multiplied once."""
+    spans = {k: range(features.shape[1])[k.start : k.stop] for k in kernels if k.is_linear}
+    edges = sorted({edge for span in spans.values() for edge in (span.start, span.stop)})
+    products = {start: _products(features[:, start:stop]) for start, stop in pairwise(edges)}
+    grams = {}
+    for kernel, span in spans.items():
+        gram = torch.stack([part for start, part in products.items() if start in span]).sum(0)
+        sizes = gram.diagonal().sqrt().double() + _SHORTEST
+        gram = gram.double()
+        gram = (
+            gram.div_(sizes).div_(sizes[:, None])
+            if kernel.shape == "cosine"
+            else gram.div_(len(span))
+        )
+        grams[kernel] = gram.mul_(kernel.rate).add_(1)
+    return grams
+
+
+def _products(x: Tensor) -> Tensor:
+    """``x @ x.T``, of which only one triangle is computed."""
+    products = x.new_empty(len(x), len(x))
+    for first in range(0, len(x), _STRIP // 2):
+        strip = slice(first, first + _STRIP // 2)
+        products[first:, strip] = block = x[first:] @ x[strip].T
+        products[strip, first:] = block.T
+    return products
 
 
 def leave_one_out(
@@ -91,6 +140,22 @@ def draw_centres(x: Tensor, count: int, outputs: int, random: np.random.RandomSt
     lengths = variances[: len(axes)].sqrt().copysign(axes.sum(1))  # This fixes each axis's sign.
     noise = x.new_tensor(random.standard_normal((count, len(axes))) * _SPREAD) * lengths
     return means[torch.arange(count) % len(means)].addmm_(noise, axes)
+
+
+def dual_weights(gram: Tensor, y: Tensor, weights: Tensor, penalty: float) -> Tensor:
+    """The exact regression: the weight of each row, for each target. It changes `gram`."""
+    gram.diagonal().add_(penalty / weights + 1e-7 * gram.trace() / len(gram) ** 0.5)
+    return torch.cholesky_solve(y, torch.linalg.cholesky(gram))
+
+
+def collapsed(centres: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The same linear regression with one centre for each target, and a zero one for its intercept.
+
+    The centres are then its coefficients, so nothing of single rows is left.
+    """
+    coefficients = torch.nn.functional.pad(weights.T.to(centres.dtype) @ centres, (0, 0, 0, 1))
+    picks = torch.eye(weights.shape[1], dtype=weights.dtype, device=weights.device)
+    return coefficients, torch.cat([picks, weights.sum(0, keepdim=True) - 1])
 
 
 class Equations:

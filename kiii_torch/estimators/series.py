@@ -1,59 +1,59 @@
-"""A classifier for multichannel series of unequal length."""
+"""Estimators for multichannel series of unequal length."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
+from sklearn import base
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import unique_labels
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
+from torch import Tensor
 
-from kiii_torch.estimators.filters import SeriesEncoder
-from kiii_torch.estimators.model import STEPS, Classifier
+from kiii_torch.estimators.banks import SeriesEncoder
+from kiii_torch.estimators.gaussians import Gaussians
+from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor, Transformer
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.readout import TRIAL_ROWS
+from kiii_torch.estimators.pooling import PLANES
+from kiii_torch.estimators.readout import SAMPLE_ROWS
 from kiii_torch.estimators.recordings import recordings
 from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.rows import training_rows
-from kiii_torch.estimators.steps import Scale
+from kiii_torch.estimators.rows import row_weights, training_rows
 from kiii_torch.estimators.streaming import StreamedResponse
-from kiii_torch.estimators.tensors import array, float64_device
-from kiii_torch.features.statistics import mean_and_sd
+from kiii_torch.estimators.tensors import float64_device, tensor
 from kiii_torch.precision import full_precision
+from kiii_torch.wiring import Wiring
+from kiii_torch.wiring.lower import KII_WIRING
 
-_RATES = 0.4, 0.8, 0.6, 0.15
-_FLAT = 0.002  # A feature that varies less is mostly counting noise, and is not magnified.
+UNIT_WIRING = replace(KII_WIRING, links=[x for x in KII_WIRING.links if x.kind == "direct"])
+"""A KII in each channel, with no links between the channels."""
+
+UNIT_PARAMS = {"q": 1.0, "k": 1.0, "w_mm": 0.1, "w_mg": -1.0, "w_gm": 1.0, "w_gg": -0.5}
+"""What differs from Table I: a damped resonator, which is stable under every input."""
 
 
-@stored("series classifier", fitted=STEPS)
-@dataclass(eq=False, repr=False)
-class KIIISeriesClassifier(Classifier):
-    """A classifier for (samples, time, channels) series in any units.
+@dataclass(eq=False, repr=False, kw_only=True)
+class _SeriesModel(Model):
+    rest: float = 0.0
+    gain: float = 1.0
+    dt: float = 1.0
 
-    X may also be a list of (time, channels) arrays of unequal length, or be padded at the end with
-    NaN. One channel needs no axis. The encoder filters each series at several time scales, and
-    every feature is a statistic of M1 in the networks that those signals stream through. The other
-    arguments and the fitted attributes are those of `KIIIClassifier`.
+    _default_network: ClassVar[tuple[Wiring, dict[str, float]]] = UNIT_WIRING, UNIT_PARAMS
 
-    Args:
-        rest: The receptor input for a signal of 0.
-        gain: The most that a signal can change that input, either way.
-        dt: How long a frame lasts for the network, in ms.
-        random_state: Draws the filters, the statistics and the read-out's centres.
-    """
-
-    _: KW_ONLY
-    rest: float = -0.35
-    gain: float = 0.4
-    max_step: float = 2.0
-    dt: float = 2.0
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the scalings and the read-out. A weight of 2 counts a series twice."""
+    def _training_series(self, X: Any) -> np.ndarray:
         self._forget()
-        series, y = recordings(X), validate_data(self, y=y)
-        check_consistent_length(series, y)
+        series, names = recordings(X)
         longest, self.n_features_in_ = max(map(len, series)), series[0].shape[1]
+        if names:
+            self.feature_names_in_ = np.array(names, object)
         if self.n_features_in_ > 10 * longest or longest == 1:
             problem = (
                 f"The series have {self.n_features_in_} channels and at most {longest} frames. X "
@@ -61,23 +61,24 @@ class KIIISeriesClassifier(Classifier):
             )
             if longest == 1:
                 raise ValueError(f"{problem} For a table, use KIIIClassifier.")
-            warnings.warn(problem, stacklevel=2)
+            warnings.warn(problem, stacklevel=3)
+        return series
 
-        rows = training_rows(self, series, y, sample_weight)
+    def _fit_steps(self, series: np.ndarray, numbers: np.ndarray) -> Tensor:
+        """Fit the first two steps to some series, whatever their order, and give their features."""
         network, random = self._network(), check_random_state(self.random_state)
-        with full_precision(device := float64_device(self.device)):
-            self.encoder_, signals = SeriesEncoder.fit(series[rows.numbers], device, random)
-            response = StreamedResponse.fit(signals, network, self.dt, random)
-            sample = response(self.encoder_(series[rows.numbers[:TRIAL_ROWS]], device))
-            mean, sd = mean_and_sd(sample)
-            scale = Scale(array(mean), array(1 / (sd + _FLAT)), limit=6.0)
-            self.network_, sample = replace(response, scale=scale), scale(sample)
-            self._fit_readout(series, y, sample_weight, rows, _kernels(response), sample)
-        return self
+        order = np.lexsort([numbers, np.array([one[0, 0] for one in series[numbers]])])
+        order = order[random.permutation(len(order))]
+        series, device = series[numbers[order]], float64_device(self.device)
+        self.encoder_ = SeriesEncoder.fit(series, device, random)
+        self.network_, x = StreamedResponse.fit(
+            self.encoder_, series, network, self.dt, device, random
+        )
+        return x[order.argsort()]
 
     def _validated(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        series = recordings(X)
+        series = recordings(X, getattr(self, "feature_names_in_", None))[0]
         if series[0].shape[1] != self.n_features_in_:
             raise ValueError(
                 f"The model was fitted to {self.n_features_in_} channels, but series 0 has "
@@ -87,13 +88,117 @@ class KIIISeriesClassifier(Classifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
         return tags
 
 
-def _kernels(response: StreamedResponse) -> list[Kernel]:
-    """Kernels on the features for shapes, for levels, for both, and for both with their timing."""
-    middle = sum(2 * one.axes + one.normals.shape[1] for one in response.planes if one.axes)
-    end = sum(2 * one.axes + one.normals.shape[1] for one in response.planes)
-    spans = (0, middle), (middle, end), (0, end), (0, None)
-    return [Kernel("gauss", rate, *span) for rate, span in zip(_RATES, spans)]
+@dataclass(eq=False, repr=False)
+class _SeriesPredictor(_SeriesModel, Predictor):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the scalings and the read-out. A weight of 2 counts a series twice."""
+        series = self._training_series(X)
+        y = self._targets(series, y)
+        rows = training_rows(self, series, y, sample_weight)
+        with full_precision(float64_device(self.device)):
+            sample = self._fit_steps(series, rows.numbers[:SAMPLE_ROWS])
+            self._fit_readout(series, y, sample_weight, rows, self._kernels(), sample)
+            if isinstance(self, Classifier):
+                terms = self.readout_.regressions_ if self.readout is None else []
+                main = max(terms, key=lambda term: term.share).kernel if terms else Kernel("cosine")
+                self._fit_novelty(main, sample, rows.groups, rows.weights)
+        return self
+
+    def _targets(self, series: np.ndarray, y: Any) -> np.ndarray:
+        y = check_array(y, dtype=None, ensure_2d=False, input_name="y", estimator=self)
+        check_consistent_length(series, y)
+        return column_or_1d(y, warn=True) if base.is_classifier(self) else y
+
+    def _kernels(self) -> list[Kernel]:
+        """On all features, on all but the onsets', and on those that compare channels' levels."""
+        shape: Literal["cosine", "linear"] = "cosine" if base.is_classifier(self) else "linear"
+        *_, level, onset = (PLANES * len(bank.speeds) for bank in self.encoder_.banks)
+        end = self.network_.width - 2 * onset
+        spans = [(0, None), (0, end)] + [(end - level, end)] * (self.n_features_in_ > 1)
+        return [Kernel(shape, start=start, stop=stop) for start, stop in spans]
+
+
+@stored("series classifier", fitted=STEPS)
+@dataclass(eq=False, repr=False)
+class KIIISeriesClassifier(_SeriesPredictor, Classifier):
+    """A classifier for (samples, time, channels) series in any units.
+
+    It is `KIIISeriesTransformer`, whose forms of X and arguments it takes, and a read-out:
+    ``KIIISeriesClassifier().fit(recordings, odours).predict(new_recordings)``. The other arguments
+    and the fitted attributes are those of `KIIIClassifier`.
+    """
+
+    @available_if(lambda self: self.readout is None)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn more series, of new classes or of old ones, without the earlier series.
+
+        The first call is `fit`. Later ones keep the features and ``novelty_threshold_`` as they
+        are, and update the read-out. `classes` is not needed, and is ignored.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        series, old = self._validated(X), self._class_gaussians()
+        y = self._targets(series, y)
+        labels = unique_labels(self.classes_, y).astype(np.result_type(self.classes_, y))
+        stand_ins, codes, weights = old.stand_ins(check_random_state(self.random_state))
+        every = np.concatenate([self.classes_[codes], y])
+        added = row_weights(self, every, None)
+        weights = np.r_[weights, added[len(codes) :] / added.mean()]
+        with full_precision(device := float64_device(self.device)):
+            new = self._in_blocks(lambda part: self._features(series[part]), np.arange(len(y)))
+            x = torch.cat([new.new_tensor(stand_ins), old.kernel.normalised(new, new)])
+            self.readout_.device = self.device
+            self.readout_._update(x, y, labels, tensor(weights, device))
+            order = check_random_state(self.random_state).permutation(len(x))
+            groups = tensor(labels.searchsorted(every[order]), device).long()
+            shuffled = x[order], groups, tensor(weights[order], device)
+            largest = max(old.largest, float(new.norm(dim=1).max()))
+            self.gaussians_ = Gaussians.fit(old.kernel, *shuffled, largest)
+        self.classes_ = labels
+        return self
+
+
+@stored("series regressor", fitted=STEPS)
+class KIIISeriesRegressor(base.MultiOutputMixin, base.RegressorMixin, _SeriesPredictor):
+    """A regressor from series to one or more quantities, such as concentrations.
+
+    It has the arguments and steps of `KIIISeriesClassifier`, but no classes.
+    """
+
+
+@stored("series transformer", fitted=STEPS)
+class KIIISeriesTransformer(Transformer, _SeriesModel):
+    """Standardised features of (samples, time, channels) series in any units.
+
+    X may also be a list of (time, channels) arrays or DataFrames of unequal length, or be padded at
+    the end with NaN. One channel needs no axis. Short gaps of NaN are bridged. Each series drives
+    rows of KII units at many time scales, and the features are statistics of their states.
+
+    Args:
+        params: Changes to the units' parameters, such as ``{"w_mg": -1.2}``. Each unit's rates are
+            multiplied by its own speed.
+        wiring: Another K-set's `Wiring`, with a channel for each unit.
+        rest: The receptor input for a signal of 0.
+        gain: The change of that input for a signal of one SD.
+        max_step: The longest step of the integration, in ms.
+        bypass: Leave out the network and keep all else: the control for what it adds.
+        device: Where it runs.
+        random_state: Draws the units' channels and the statistics.
+        dt: How long a frame lasts for the network, in ms.
+
+    Attributes:
+        encoder_: Maps series to the signals of each bank of units.
+        network_: Maps those to a tensor of features.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the scalings."""
+        series = self._training_series(X)
+        numbers = check_random_state(self.random_state).permutation(len(series))
+        with full_precision(float64_device(self.device)):
+            self._fit_steps(series, numbers[:SAMPLE_ROWS])
+        return self

@@ -1,157 +1,152 @@
-"""The middle step of a series estimator: signals stream through networks, and are summed up."""
+"""The middle step of a series estimator: signals stream through K-sets, and are summed up."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.estimators.filters import WINDOWS, Signal
+from kiii_torch.estimators.banks import SeriesEncoder, Signal
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.network import MAX_DURATION, Network
+from kiii_torch.estimators.pooling import PLANES, pool
 from kiii_torch.estimators.steps import Scale
 from kiii_torch.estimators.tensors import array
+from kiii_torch.features.statistics import mean_and_sd
 
-_RUN_VALUES = 2**20  # Samples x frames x channels in one call of the network
-_TILE_VALUES = 2**18  # Samples x frames x planes in one product: few enough for the cache
-_SHAPE_PLANES, _LEVEL_PLANES, _PLANES_A_RECEPTOR = 1536, 1024, 20
-_READINGS, _HOP = 150, 3  # A longer trace is not read at every frame.
-_WINDOW_FRAMES = 9  # A network runs this long before a state is sampled from it.
+_RUN_VALUES, _RUN_FRAMES = 3 * 2**18, 1024  # Samples x frames x units in one call of the network
+_STATES = 256  # The planes are placed among this many states of each unit.
+_SERIES, _LEVEL_SERIES = 32, 256  # The states come from this many series.
+_RAMP = 0.03  # In SDs: across this distance, a frame goes from below a plane to above it.
+_FLAT = 0.002  # A feature that varies less is mostly noise, and is not magnified.
 
-
-@stored("planes", "hop centre normals axes")
-class Planes(NamedTuple):
-    """Random planes through the space of one network's outputs.
-
-    Attributes:
-        hop: The output is read once in this many frames.
-        centre: (receptors,): the usual output, from which the planes are placed.
-        normals: (receptors + 1, planes), with the planes' offsets in the last row.
-        axes: Along this many of the normals, the output's variance and mobility are measured too.
-    """
-
-    hop: int
-    centre: np.ndarray
-    normals: np.ndarray
-    axes: int
+Groups = Iterable[tuple[np.ndarray, Iterable[Signal]]]
 
 
-@stored("streamed response", "network dt lead settle planes scale")
+@stored("streamed response", "network dt normals scale")
 @dataclass(frozen=True)
 class StreamedResponse:
-    """From signals to features, which are statistics of the networks' outputs over time.
+    """From signals to features: two statistics of each of 16 random planes through each unit.
 
-    The features are the log variance and mobility along each axis, then the share of the time
-    spent above each plane, and then that share with early frames counted against late ones.
+    A unit's space is that of its nodes and its input. For each bank in turn come the roots of the
+    greatest heights above the planes, and then the shares of the time spent above them.
 
     Attributes:
-        network: Each signal runs through its own copy of it.
-        dt: How long a frame lasts, in ms.
-        lead: How many frames it gets before the series starts.
-        settle: How long it rests before those, in ms.
-        planes: Those for each signal.
+        network: Each bank runs through its own copy of it, with a channel for each unit.
+        dt: How long a frame lasts at a speed of 1, in ms.
+        normals: For each bank, (planes, coordinates + 1, units), with the planes' offsets last.
         scale: Unless None, it standardises the features.
     """
 
     network: Network
     dt: float
-    lead: int = 3
-    settle: float = 300.0
-    planes: Sequence[Planes] = ()
+    normals: Sequence[np.ndarray] = ()
     scale: Scale | None = None
 
     def __post_init__(self) -> None:
         arguments.real("dt", self.dt, 0.01, MAX_DURATION)
-        arguments.real("settle", self.settle, 0, MAX_DURATION)
-        arguments.whole("lead", self.lead, 0, 1000)
 
     @classmethod
     def fit(
-        cls, signals: Sequence[Signal], network: Network, dt: float, random: np.random.RandomState
-    ) -> Self:
-        """Draw the planes, from the signals that `SeriesEncoder.fit` returns."""
-        step, levels = cls(network, dt), sum(signal.bank.level for signal in signals)
-        counts = {True: _LEVEL_PLANES // levels, False: _SHAPE_PLANES // (len(signals) - levels)}
-        return replace(step, planes=[step._draw(s, counts[s.bank.level], random) for s in signals])
+        cls,
+        encoder: SeriesEncoder,
+        series: np.ndarray,
+        network: Network,
+        dt: float,
+        device: torch.device,
+        random: np.random.RandomState,
+    ) -> tuple[Self, Tensor]:
+        """The step for some shuffled series, and their features."""
+        step, normals = cls(network, dt), dict[int, np.ndarray]()
+        for level in (False, True):  # A level is one value for a whole series, so it needs more.
+            banks = {i: b for i, b in enumerate(encoder.banks) if (b.kind == "level") == level}
+            few = series[: _LEVEL_SERIES if level else _SERIES]
+            frames, states = sum(map(len, few)), []
+            for _, signals in replace(encoder, banks=list(banks.values()))(few, device):
+                states.append(
+                    [step._sample(s, _STATES * s.bank.stride / frames, random) for s in signals]
+                )
+            for index, parts in zip(banks, zip(*states)):
+                normals[index] = _planes(np.concatenate(parts), random)
+        step = replace(step, normals=[normals[index] for index in sorted(normals)])
+        mean, sd = mean_and_sd(features := step(encoder(series, device)))
+        scale = Scale(array(mean), array(1 / (sd + _FLAT)), limit=6.0)
+        return replace(step, scale=scale), scale(features)
 
-    def _draw(self, signal: Signal, most: int, random: np.random.RandomState) -> Planes:
-        """Pass each plane through a state that occurs."""
-        inputs = signal.read(signal.random_frames(random) + 1 - _WINDOW_FRAMES, _WINDOW_FRAMES)
-        states = array(self.network.stream(inputs, self.dt, None, self.settle)[0][:, -1].double())
-        sd, count = states.std(0) + 1e-4, min(most, _PLANES_A_RECEPTOR * states.shape[1])
-        normals = random.randn(len(sd), count)
-        if signal.bank.level:  # A plane for levels involves up to three receptors.
-            normals *= random.rand(len(sd), count).argsort(0) <= random.randint(3, size=count)
-        else:  # One for shapes is drawn in decorrelated coordinates.
-            values, vectors = np.linalg.eigh(np.cov((states / sd).T))
-            normals = vectors / np.sqrt(values + 0.01) @ vectors.T @ normals
-        normals = normals / sd[:, None]
-        points = (states - states.mean(0))[
-            random.permutation(max(WINDOWS, count))[:count] % WINDOWS
-        ]
-        # A flat stretch repeats one state, which must not lie so near a plane that rounding counts.
-        offsets = -(points.T * normals).sum(0) - 2e-5 * np.abs(normals).sum(0)
-        hop = int(np.clip(int(signal.lengths.median()) // _READINGS, 1, _HOP))
-        normals = np.vstack([normals, offsets], dtype=np.float32)
-        return Planes(hop, states.mean(0), normals, 0 if signal.bank.level else count // 2)
-
-    def __call__(self, groups: Iterable[tuple[np.ndarray, Sequence[Signal]]]) -> Tensor:
+    def __call__(self, groups: Groups) -> Tensor:
         """(samples, features), for what a `SeriesEncoder` gives."""
         numbers, parts = [], []
         for rows, signals in groups:
-            kinds = zip(*(self._run(*pair) for pair in zip(signals, self.planes, strict=True)))
             numbers.append(rows)
-            parts.append(torch.cat([part for kind in kinds for part in kind], 1))
+            pairs = zip(signals, self.normals, strict=True)
+            parts.append(torch.cat([self._statistics(*pair) for pair in pairs], 1))
         features = torch.cat(parts)[np.concatenate(numbers).argsort()]
         return self.scale(features) if self.scale else features
 
-    def _run(self, signal: Signal, planes: Planes) -> tuple[Tensor, ...]:
-        lengths, hop, size = signal.lengths, planes.hop, len(planes.centre)
-        normals = torch.tensor(planes.normals, dtype=torch.float32, device=lengths.device)
-        rows, longest = len(lengths), int(lengths.max())
-        state, last = None, normals.new_zeros(rows, 1, size)
-        shares = normals.new_zeros(rows, 2, normals.shape[1])
-        moments, speeds = (normals.new_zeros(rows, n, n) for n in (size + 1, size))
-        run = max(16, _RUN_VALUES // (rows * max(signal.bank.mix.shape)))
-        for first in range(-self.lead, longest, run):
-            count = min(run, longest - first)
-            m1, state = self.network.stream(signal.read(first, count), self.dt, state, self.settle)
-            read = slice(max(-first, -first % hop), None, hop)
-            time = ((torch.arange(count, device=m1.device)[read] + first).float() + 0.5) / lengths
-            live = (time < 1).float()[:, :, None]
-            points = torch.cat([(m1[:, read] - m1.new_tensor(planes.centre)).mul_(live), live], 2)
-            weights = torch.stack([live[:, :, 0], torch.cos(math.pi * time)], 1)
-            _count_above(shares, weights, points, normals)
-            if planes.axes:
-                steps = m1.diff(dim=1, prepend=last)[:, read] * live
-                moments.baddbmm_(points.mT, points)
-                speeds.baddbmm_(steps.mT, steps)
-                last = m1[:, -1:]
-        for total in (shares, moments, speeds):
-            total /= (lengths[:, :, None] + hop - 1) // hop
-        return _hjorth(moments, speeds, normals[:-1, : planes.axes]), *shares.unbind(1)
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return sum(2 * planes[:, 0].size for planes in self.normals)
+
+    def _points(self, signal: Signal) -> Iterator[tuple[slice, list[Tensor], Tensor]]:
+        """Stretch by stretch: some samples, their coordinates, and the frames that remain."""
+        bank, lengths = signal.bank, signal.lengths
+        budget = (_RUN_VALUES if lengths.is_cpu else 2**22) // len(bank.speeds)
+        size = max(1, budget // min(_RUN_FRAMES, int(lengths.max())))
+        steps = math.ceil(bank.speeds.max() / 2)  # The fastest units take two steps a frame.
+        speeds = tuple((bank.speeds / steps).tolist())
+        for rows in (slice(at, at + size) for at in range(0, len(lengths), size)):
+            state, run = None, max(1, budget // len(lengths[rows]))
+            for first in range(0, int(lengths[rows].max()), run):
+                x = signal.read(rows, slice(first, first + run))
+                points, state = self.network.stream(x, self.dt * steps, speeds, state)
+                if bank.kind == "level" and len(bank.gain) > 1:  # These planes compare channels.
+                    points = [points[0].roll(shift, 2) for shift in range(3)]
+                yield rows, points, lengths[rows] - first
+
+    def _sample(self, signal: Signal, chance: float, random: np.random.RandomState) -> np.ndarray:
+        """(states, coordinates, units) at random frames: about that share of them."""
+        states = []
+        for _, points, left in self._points(signal):
+            counts = array(left.clamp(0, points[0].shape[1]))
+            ends = counts.cumsum()
+            frames = random.randint(ends[-1], size=math.ceil(chance * ends[-1]))
+            rows = ends.searchsorted(frames, "right")
+            states.append(
+                array(torch.stack([x[rows, frames - (ends - counts)[rows]] for x in points], 1))
+            )
+        return np.concatenate(states)
+
+    def _statistics(self, signal: Signal, normals: np.ndarray) -> Tensor:
+        planes = torch.tensor(normals, dtype=torch.float32, device=signal.lengths.device)
+        totals = planes.new_zeros(len(signal.lengths), 2, PLANES, planes.shape[2])
+        for rows, points, left in self._points(signal):
+            bypassed = self.network.wiring is None  # Its only coordinates are the last ones.
+            pool(totals[rows], points, planes[:, -len(points) - 1 :] if bypassed else planes, left)
+        totals[:, 0].mul_(_RAMP).add_(1e-3).sqrt_().mul_(0.3)
+        totals[:, 1].div_(signal.lengths[:, None, None])
+        return totals.flatten(1)
 
 
-def _count_above(totals: Tensor, weights: Tensor, points: Tensor, normals: Tensor) -> None:
-    """Add to `totals` the `weights` of the points that lie above each plane."""
-    budget = (_TILE_VALUES if points.device.type == "cpu" else 2**26) // normals.shape[1]
-    frames = max(1, min(points.shape[1], budget))
-    rows = budget // frames
-    for total, own, part in zip(totals.split(rows), weights.split(rows), points.split(rows)):
-        for weight, tile in zip(own.split(frames, 2), part.split(frames, 1)):
-            total.baddbmm_(weight, (tile @ normals).gt_(0))
-
-
-def _hjorth(moments: Tensor, speeds: Tensor, axes: Tensor) -> Tensor:
-    """Hjorth's (1970) activity and mobility, as logarithms, from the points' mean products."""
-    mean = moments[:, :-1, -1:]
-    products = (axes[:, None] * axes).flatten(0, 1)
-    activity, speed = (
-        (matrix.flatten(1) @ products).clamp_(min=0).add_(1e-3).log_()
-        for matrix in (moments[:, :-1, :-1] - mean * mean.mT, speeds)
+def _planes(states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Random directions in each unit's decorrelated coordinates, cut at evenly spread quantiles."""
+    states = states.T.astype(np.float64)
+    units, size, count = states.shape
+    centred = states - states.mean(2, keepdims=True)
+    sd = centred.std(2, keepdims=True) + 1e-4
+    values, vectors = np.linalg.eigh((centred / sd) @ (centred / sd).swapaxes(1, 2) / count)
+    whitening = vectors / np.sqrt(values[:, None] + 0.01) @ vectors.swapaxes(1, 2)
+    normals = random.randn(units, PLANES, size) @ whitening / sd.swapaxes(1, 2)
+    heights = np.sort((normals @ states).astype(np.float32))
+    levels = (np.arange(units * PLANES) * 0.381966 + random.rand()).reshape(units, PLANES, 1) % 1
+    offsets = np.take_along_axis(heights, (levels * count).astype(int), 2)
+    spread = (heights[:, :, [count * 9 // 10]] - heights[:, :, [count // 10]]) / 2.56
+    ramp = _RAMP * (
+        spread + 0.05 * np.linalg.norm(normals * sd.swapaxes(1, 2), axis=2, keepdims=True)
     )
-    return torch.cat([activity, speed - activity], 1)
+    planes = np.concatenate([normals / ramp, 0.5 - offsets / ramp], 2)
+    return np.ascontiguousarray(planes.transpose(1, 2, 0), np.float32)

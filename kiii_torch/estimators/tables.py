@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn import base
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from kiii_torch.estimators.encoder import TableEncoder
 from kiii_torch.estimators.images import KEEP, Coefficients
-from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor
+from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor, Transformer
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.network import HeldResponse
 from kiii_torch.estimators.paper import Method, PaperClassifier
@@ -57,17 +58,23 @@ class _TablePredictor(_TableModel, Predictor):
         X, y = validate_data(self, X, y, multi_output=base.is_regressor(self))
         rows = training_rows(self, X, y, sample_weight)
         with full_precision(float64_device(self.device)):
-            fitted = self._fit_steps(X, rows.numbers, rows.groups)
-            self._fit_readout(X, y, sample_weight, rows, *fitted)
-        if self.readout is None:
-            self._drop_unused_views()
+            kernels, sample = self._fit_steps(X, rows.numbers, rows.groups)
+            self._fit_readout(X, y, sample_weight, rows, kernels, sample)
+            if self.readout is None:
+                sample = self._drop_unused_views(sample)
+            if isinstance(self, Classifier):
+                groups = _pooled(rows.groups[: len(sample)])
+                self._fit_novelty(Kernel("linear"), sample, groups, rows.weights)
         return self
 
-    def _drop_unused_views(self) -> None:
-        """Keep only the views that the read-out chose, so that prediction runs fewer networks."""
+    def _drop_unused_views(self, sample: Tensor) -> Tensor:
+        """Keep the views that the read-out chose, and the first for `novelty`. Cut `sample` too."""
         terms, scales = self.readout_.regressions_, self.network_.scales
         starts = np.cumsum([0, *(len(scale.centre) for scale in scales)]).tolist()
-        used = sorted({starts.index(term.kernel.start) for term in terms})
+        used = sorted(
+            {starts.index(term.kernel.start) for term in terms}
+            | ({0} if base.is_classifier(self) else set())
+        )
         ends = np.cumsum([0, *(len(scales[view].centre) for view in used)]).tolist()
         for index, term in enumerate(terms):
             at = used.index(starts.index(term.kernel.start))
@@ -76,6 +83,16 @@ class _TablePredictor(_TableModel, Predictor):
         self.encoder_ = replace(self.encoder_, views=[self.encoder_.views[view] for view in used])
         self.network_ = replace(self.network_, scales=[scales[view] for view in used])
         self.readout_.kernels, self.readout_.n_features_in_ = [t.kernel for t in terms], ends[-1]
+        return torch.cat([sample[:, starts[view] : starts[view + 1]] for view in used], 1)
+
+
+def _pooled(groups: np.ndarray) -> np.ndarray:
+    """Merge the smallest classes, so that no mean is taken over fewer than four rows."""
+    counts = np.bincount(groups)
+    order = np.argsort(counts, kind="stable")
+    needed = 1 + counts[order].cumsum().searchsorted(4)
+    merged = np.isin(groups, order[: max(needed, np.sum(counts < 4))])
+    return np.unique(np.where(merged, -1, groups), return_inverse=True)[1]
 
 
 @stored("table classifier", fitted=STEPS)
@@ -103,12 +120,14 @@ class KIIIClassifier(Classifier, _TablePredictor):
             permutation of the columns changes the result.
         duration: How long each row is held on the receptors, in ms.
         class_weight: A dict from class to weight, or "balanced".
+        false_alarms: The share of familiar samples that may lie above ``novelty_threshold_``.
 
     Attributes:
         encoder_: Maps rows to a tensor of signals for each view.
         network_: Maps those to a tensor of features.
         readout_: The fitted read-out.
         classes_: The labels.
+        novelty_threshold_: A sample whose `novelty` is higher is unlike the training data.
     """
 
     @staticmethod
@@ -126,7 +145,7 @@ class KIIIRegressor(base.MultiOutputMixin, base.RegressorMixin, _TablePredictor)
 
 
 @stored("table transformer", fitted=STEPS)
-class KIIITransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _TableModel):
+class KIIITransformer(Transformer, _TableModel):
     """The network's features of a table, of about unit variance, for any estimator to follow.
 
     It is `KIIIClassifier` without the read-out, and with the views that need no labels.
@@ -139,17 +158,3 @@ class KIIITransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixi
         with full_precision(float64_device(self.device)):
             self._fit_steps(X, check_random_state(self.random_state).permutation(len(X)), None)
         return self
-
-    def transform(self, X: Any) -> np.ndarray:
-        """(samples, ``n_features_out_``) features."""
-        return self._apply(X)
-
-    @property
-    def n_features_out_(self) -> int:
-        """The number of features."""
-        return sum(len(scale.centre) for scale in self.network_.scales)
-
-    _n_features_out = n_features_out_
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "network_")

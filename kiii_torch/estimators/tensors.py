@@ -33,10 +33,10 @@ def in_blocks(function: Callable[[np.ndarray], Any], X: np.ndarray, width: int =
     return [function(X[start : start + rows]) for start in range(0, len(X), rows)]
 
 
-def group_means(x: Tensor, groups: Tensor) -> Tensor:
+def group_means(x: Tensor, groups: Tensor, weights: Tensor | None = None) -> Tensor:
     """(groups, columns): the mean of each group's rows."""
-    counts = groups.bincount()
-    return x.new_zeros(len(counts), x.shape[1]).index_add_(0, groups, x) / counts[:, None]
+    counts, x = groups.bincount(weights), x if weights is None else x * weights[:, None]
+    return x.new_zeros(len(counts), x.shape[1]).index_add_(0, groups, x).div_(counts[:, None])
 
 
 def array(x: Tensor) -> np.ndarray:

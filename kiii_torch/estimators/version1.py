@@ -71,16 +71,14 @@ def _table(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _series(old: dict[str, Any]) -> dict[str, Any]:
-    banks, planes, circuit = [], [], old["banks"][0]["circuit"]
-    for bank in old["banks"]:
-        filters = _pick(bank, "stride dilation quiet mix taps offset")
-        banks.append({"tag": "filter bank", "level": not bank["axes"]} | filters)
-        planes.append({"tag": "planes", "normals": bank["planes"]} | _pick(bank, "hop centre axes"))
-    network = {"network": _network(circuit), "planes": planes, "scale": old["scale"]}
-    network |= _pick(old["banks"][0] | circuit, "dt lead settle")
+    circuit = (first := old["banks"][0])["circuit"]
+    keys = "stride dilation quiet mix taps offset hop centre planes axes"
+    banks = [{"tag": "version 1 bank"} | _pick(bank, keys) for bank in old["banks"]]
+    encoder = {"scale": old["channels"], "banks": banks, "lead": (first | circuit)["lead"]}
+    network = {"network": _network(circuit), "scale": old["scale"]}
     return {
-        "encoder": {"tag": "series encoder", "scale": old["channels"], "banks": banks},
-        "network": {"tag": "streamed response"} | network,
+        "encoder": {"tag": "version 1 filters"} | encoder,
+        "network": {"tag": "version 1 response"} | network | _pick(first | circuit, "dt settle"),
     } | _readout(old, [len(old["scale"]["centre"])])
 
 

@@ -1,7 +1,6 @@
 """One process's share of the work."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,27 +9,37 @@ import numpy as np
 from tqdm import tqdm
 
 from kiii_torch import arguments, files
-from kiii_torch.estimators import KIIITransformer, load
+from kiii_torch.estimators import KIIISeriesTransformer, KIIITransformer, load
+from kiii_torch.estimators.model import Transformer
 from kiii_torch.extraction import shards
 from kiii_torch.readers.samples import Samples
 
 _SCALING_ROWS = 4096
 _BLOCK_VALUES = 2**19
 _SHARD_VALUES = 2**22
+_SHARD_SERIES = 512  # Each has thousands of features.
 
 
-def _blocks(X: np.ndarray, rows: slice) -> Iterator[tuple[int, np.ndarray]]:
+def _blocks(X: Any, rows: slice) -> Iterator[tuple[int, Any]]:
     """Some rows in blocks, each with its first row. A file is mapped anew to free its pages."""
+    if isinstance(X, list):
+        yield rows.start, X[rows]
+        return
     size = max(1, _BLOCK_VALUES // X.shape[1])
     for start in range(rows.start, rows.stop, size):
         source = np.load(X.filename, "r") if isinstance(X, np.memmap) and X.filename else X
         yield start, np.ascontiguousarray(source[start : min(start + size, rows.stop)])
 
 
-def _survey(X: np.ndarray) -> tuple[str, np.ndarray]:
+def _survey(X: Any) -> tuple[str, Any]:
     """In one pass: a digest of all values, a check that they are finite, and a sample of rows."""
     chosen = np.sort(np.random.RandomState(0).randint(len(X), size=_SCALING_ROWS))
     chosen = chosen if len(X) > _SCALING_ROWS else np.arange(len(X))
+    if isinstance(X, list):  # The transformer checks series itself.
+        digest = hashlib.sha256(str([(one.dtype, one.shape) for one in X]).encode())
+        for one in X:
+            digest.update(one.tobytes())
+        return digest.hexdigest(), [X[row] for row in chosen]
     digest, sample = hashlib.sha256(f"{X.dtype} {X.shape}".encode()), []
     for start, block in _blocks(X, slice(0, len(X))):
         if not np.isfinite(block).all():
@@ -43,25 +52,24 @@ def _survey(X: np.ndarray) -> tuple[str, np.ndarray]:
 
 def _settle(
     samples: Samples, folder: Path, model: Path | None, shard_rows: int | None, device: str
-) -> tuple[KIIITransformer, dict[str, Any]]:
+) -> tuple[Transformer, dict[str, Any]]:
     """The transformer and the job that all processes share, or an error if ours is another job."""
     X, stored = samples.X, shards.transformer_path(folder)
-    digest, sample = _survey(X)
+    (digest, sample), series, width = _survey(X), isinstance(X, list), X[0].shape[-1]
     job = {
         "input": digest,
         "model": model and hashlib.sha256(model.read_bytes()).hexdigest(),
         "rows": len(X),
-        "shard_rows": shard_rows or max(1, _SHARD_VALUES // X.shape[1]),
+        "shard_rows": shard_rows or (_SHARD_SERIES if series else max(1, _SHARD_VALUES // width)),
     }
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.glob("shard-*.npy")) and not stored.exists():
         raise ValueError(f"{folder} has shards but not their settings. Choose another --out.")
     if not stored.exists():
-        transformer = load(model, device) if model else KIIITransformer(device=device).fit(sample)
-        if transformer.n_features_in_ != X.shape[1]:
-            raise ValueError(
-                f"{model} needs {transformer.n_features_in_} columns, not {X.shape[1]}."
-            )
+        kind = KIIISeriesTransformer if series else KIIITransformer
+        transformer = load(model, device) if model else kind(device=device).fit(sample)
+        if transformer.n_features_in_ != width:
+            raise ValueError(f"{model} needs {transformer.n_features_in_} columns, not {width}.")
         shards.publish(folder, transformer, {"job": job, "layout": samples.layout})
 
     transformer = load(stored, device)
@@ -86,8 +94,8 @@ def extract(
 ) -> int:
     """Write those of this rank's shards that are not yet in the folder, and return how many."""
     X = samples.X
-    if not isinstance(X, np.ndarray) or not math.prod(X.shape):
-        raise ValueError("The input must be a table or a (samples, features) array, and not empty.")
+    if not isinstance(X, (np.ndarray, list)) or not len(X) or not X[0].size:
+        raise ValueError("The input must be a table, recordings or an array, and not empty.")
     if shard_rows is not None:
         arguments.whole("shard_rows", shard_rows)
     transformer, job = _settle(samples, folder, model, shard_rows, device)

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from kiii_torch.estimators import KIIITransformer, load
+from kiii_torch.estimators import load
+from kiii_torch.estimators.model import Transformer
 
 
 def transformer_path(folder: Path) -> Path:
@@ -20,7 +21,7 @@ def transformer_path(folder: Path) -> Path:
     return folder / "settings" / "transformer.kiii"
 
 
-def publish(folder: Path, transformer: KIIITransformer, metadata: dict[str, Any]) -> None:
+def publish(folder: Path, transformer: Transformer, metadata: dict[str, Any]) -> None:
     """Store the settings, unless another process is first: no rename replaces a full folder."""
     final = transformer_path(folder)
     draft = folder / f".settings.{secrets.token_hex(4)}"

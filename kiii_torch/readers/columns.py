@@ -107,8 +107,13 @@ def feature_names(names: list[str], encodings: list[Encoding]) -> list[str]:
     ]
 
 
-def encode(table: Table, encodings: dict[int, Encoding], notes: list[str]) -> np.ndarray:
-    """(rows, features) of float64, or an error that names every column with a bad cell."""
+def encode(
+    table: Table, encodings: dict[int, Encoding], notes: list[str], gaps: bool = False
+) -> np.ndarray:
+    """(rows, features) of float64, or an error that names every column with a bad cell.
+
+    With `gaps`, a missing number becomes NaN, unless its file has no others in that column.
+    """
     parts, bad_rows = [], {}
     for index, encoding in encodings.items():
         column = table.columns[index]
@@ -124,8 +129,16 @@ def encode(table: Table, encodings: dict[int, Encoding], notes: list[str]) -> np
                     f"count as none of its categories: {listed(map(repr, unseen or ['']))}."
                 )
         parts.append(values)
-        if np.isnan(values).any():
-            bad_rows[index] = np.flatnonzero(np.isnan(values))
+        if not np.isnan(values).any():
+            continue
+        bad, files = np.isnan(values), table.places["file"]
+        if gaps and encoding == "number":
+            missing = np.array([is_missing(cell) for cell in column.cells()])
+            bad &= ~(missing & np.isin(files, files[~bad]))
+            if not bad.any():
+                notes.append(f"{table.title(index)} lacks {missing.sum():,} values, now bridged.")
+        if bad.any():
+            bad_rows[index] = np.flatnonzero(bad)
     if bad_rows:
         raise _bad_cells(table, bad_rows, encodings)
     return np.column_stack(parts).astype(float, copy=False)

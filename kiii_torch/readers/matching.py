@@ -106,10 +106,10 @@ def _from_table(
     labels = None
     if target is not None:
         table, labels = label_rows(table, label, by if series else None, notes)
-        if layout.get("quantity") and label is not None:
+        if layout.get("quantity") and label is not None and not series:
             labels = target_values(table, label)
     encodings = dict(zip(columns, layout.get("encodings") or ["number"] * len(columns)))
-    X = encode(table, encodings, notes)
+    X = encode(table, encodings, notes, series)
     recordings = split_recordings(table, by, time, notes) if series else None
     samples = table_samples(table, X, labels, recordings, [*by, *table.indices(keep)])
     samples.layout = layout

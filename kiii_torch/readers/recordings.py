@@ -78,9 +78,10 @@ def resampled(series: list[np.ndarray], frames: int) -> np.ndarray:
     """(series, channels * frames): each series cut into equal stretches, and averaged over each."""
     rows = []
     for one in series:
-        one = one[~np.isnan(one).all(1)]
-        sums = np.cumsum(np.vstack([np.zeros_like(one[:1]), one]), axis=0, dtype=float)
-        edges = np.linspace(0, len(one), frames + 1)
-        totals = np.diff([np.interp(edges, np.arange(len(sums)), channel) for channel in sums.T])
-        rows.append(totals.ravel() * frames / len(one))
+        means = []
+        for channel in one.T:
+            sums = np.r_[0.0, channel[~np.isnan(channel)]].cumsum()
+            edges = np.linspace(0, len(sums) - 1, frames + 1)
+            means.append(np.diff(np.interp(edges, np.arange(len(sums)), sums)) / (edges[1] or 1))
+        rows.append(np.concatenate(means))
     return np.array(rows)

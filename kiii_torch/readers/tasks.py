@@ -1,12 +1,14 @@
 """Deciding between classification and regression. The labels of a regression become floats."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kiii_torch.readers import targets
 from kiii_torch.readers.cells import to_numbers
 from kiii_torch.readers.columns import is_numeric
+from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.samples import Samples
 from kiii_torch.readers.tables import Table
 
@@ -16,7 +18,7 @@ def set_array_task(samples: Samples, path: Path, task: str) -> None:
     cells = samples.y.astype(str)
     values = to_numbers(cells.tolist())
     numeric = not np.isnan(values).any()
-    rows = not isinstance(samples.X, list) and "image_shape" not in samples.layout
+    rows = "image_shape" not in samples.layout
     if task == "regress" and not numeric:
         raise ValueError(f"{path}: the label {str(cells[np.isnan(values)][0])!r} is not a number.")
     if task == "regress" or (
@@ -34,23 +36,24 @@ def set_table_task(
     samples: Samples, table: Table, target: int, features: list[int], task: str, chosen: bool
 ) -> None:
     """Settle the task for a target column, and refuse an unlikely one that was not `chosen`."""
-    column, series = table.columns[target], isinstance(samples.X, list)
-    count, quantity = len(set(samples.y)), task == "regress"
-    if task == "auto" and not series and is_numeric(column):
-        if count > 20:  # A few words among so many numbers are mistakes, and this reports them.
+    column, count, quantity = table.columns[target], len(set(samples.y)), task == "regress"
+    if isinstance(samples.X, list):  # Only one row of a recording needs to hold its label.
+        values = to_numbers(samples.y.astype(str).tolist())
+    else:
+        values = column.values
+    if task == "auto" and is_numeric(column):
+        if count > 20 and np.isnan(values).any():  # A few words among so many numbers are mistakes.
             targets.target_values(table, target)
-        codes = targets.has_label_name(column.name) and not np.any(column.values % 1 > 0)
-        quantity = not (codes or np.isnan(column.values).any()) and is_quantity(
-            column.values, samples.X
-        )
+        codes = targets.has_label_name(column.name) and not np.any(values % 1 > 0)
+        quantity = not (codes or np.isnan(values).any()) and is_quantity(values, samples.X)
     others = [index for index in range(len(table.columns)) if index != target]
     guessed = task == "auto" and not chosen
     if guessed and (doubt := targets.doubt_about_default(table, target, features, quantity)):
         raise targets.wrong_default(table, target, others, doubt)
 
     subject = f"{table.path}: the target, {table.title(target)},"
-    if quantity and not series:
-        samples.y = targets.target_values(table, target)
+    if quantity:
+        samples.y = targets.target_values(table, target) if np.isnan(values).any() else values
     elif count == 1:
         raise ValueError(f"{subject} has only one class. {targets.suggestion(table, others)}")
     elif task == "auto" and _nearly_all_distinct(samples.y):
@@ -64,7 +67,7 @@ def _nearly_all_distinct(labels: np.ndarray) -> bool:
     return len(set(labels)) > max(4, 0.6 * len(labels))
 
 
-def is_quantity(y: np.ndarray, X: np.ndarray) -> bool:
+def is_quantity(y: np.ndarray, X: Any) -> bool:
     """Whether a numeric target is a quantity, and not a set of classes with numbers for names."""
     values, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     if len(values) > max(4, len(y) / 2):
@@ -78,6 +81,7 @@ def is_quantity(y: np.ndarray, X: np.ndarray) -> bool:
         return False
 
     # The mean sample moves smoothly with a quantity, and jumps from one class to the next.
+    X = resampled(X, 16) if isinstance(X, list) else X
     X = X[:, :: X.shape[1] // 256 + 1]
     X = (X - X.mean(0)) / (X.std(0) + 1e-300)
     means = np.stack([np.bincount(codes, column) / counts for column in X.T], 1)

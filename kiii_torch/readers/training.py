@@ -114,7 +114,7 @@ def _from_table(table: Table, form: Format, choices: Choices, notes: list[str]) 
     summary = _describe(table, encodings, reasons, series)
     if not encodings:
         raise ValueError(" ".join([f"{table.path} has no columns to use as features.", *summary]))
-    samples = table_samples(table, encode(table, encodings, notes), labels, recordings, by)
+    samples = table_samples(table, encode(table, encodings, notes, series), labels, recordings, by)
     samples.layout = _layout(table, encodings, target, by, time)
     samples.layout["no_identifiers"] = choices.include == ""
     if choices.task:
@@ -123,6 +123,8 @@ def _from_table(table: Table, form: Format, choices: Choices, notes: list[str]) 
             tasks.set_table_task(samples, table, target, list(encodings), choices.task, chosen)
             notes.append(f"Target: {table.title(target)}{'' if chosen else ', by default'}.")
             summary += targets.restatements(table, list(encodings), target) * (not series)
+        else:
+            tasks.set_array_task(samples, table.path, choices.task)
         check_filled(table, groups)
         for index in table.indices(
             choices.ignore

@@ -1,0 +1,219 @@
+"""The first step of a series estimator: scaling, averaging and differences, and no other filter."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d
+
+from kiii_torch import arguments
+from kiii_torch.estimators.modelfile import stored
+from kiii_torch.estimators.pooling import UNITS
+from kiii_torch.estimators.recordings import of_like_length
+from kiii_torch.estimators.steps import Scale
+from kiii_torch.estimators.tensors import array, tensor
+
+Kind = Literal["shape", "level", "onset"]
+
+_VALUES, _DIFFERENCES, _RELATIVE = range(3)  # What a unit can be given
+_BATCH_VALUES, _SCALING_VALUES, _SCALING_SERIES = 2**19, 2**15, 48
+_OCTAVES = 4  # Of time scales in one bank. The next bank gets the means of 2 ** this many frames.
+_FEWEST_FRAMES = 24  # The slowest shape unit needs a series this many time scales long.
+_ONSET_FRAMES = 32  # What averaging leaves of a typical series for the onset units, at least
+_LARGEST_SIGNAL, _ONSET = 3.0, 2.0
+_QUIET = 0.01  # Differences with a smaller share of the usual size are not magnified further.
+_SPIKE, _GLITCH = 1.5, 3.0  # Beyond these multiples of the usual largest, it is cut, or dropped.
+
+
+@stored("bank", "kind stride speeds gain mix offset")
+@dataclass(frozen=True)
+class Bank:
+    """The inputs of a row of units, each of which is one channel of a K-set.
+
+    Attributes:
+        kind: "shape" units get differences, so they ignore a series' offset. "level" units get its
+            values. "onset" units are slow and get a constant too, so their ringing marks the time.
+        stride: A frame is the mean of this many frames of the series.
+        speeds: (units,): the factor on each unit's rates.
+        gain: (channels,): it brings the differences between frames to unit size.
+        mix: (3 * channels, units): the weights of the values, of the differences, and of the
+            differences divided by their size in the same series.
+        offset: (units,): the constant.
+    """
+
+    kind: Kind
+    stride: int
+    speeds: np.ndarray
+    gain: np.ndarray
+    mix: np.ndarray
+    offset: np.ndarray
+
+    def __post_init__(self) -> None:
+        arguments.whole("stride", self.stride, 1, 2**30)
+        if self.speeds.shape != self.mix.shape[1:] or not 0 < self.speeds.max() <= 4:
+            raise ValueError("A bank needs a speed of up to 4 for each unit.")
+
+
+class Signal:
+    """What one bank makes of some series. It is computed a stretch at a time, to save memory."""
+
+    def __init__(self, bank: Bank, batch: "Batch") -> None:
+        self.bank, (self._values, self.lengths) = bank, batch
+        self._differences = batch.differences().mul_(batch.x.new_tensor(bank.gain))
+        power = self._differences.square().sum(1, keepdim=True) / self.lengths[:, None, None]
+        self._sizes = power.sqrt_().add_(_QUIET)
+        self._mix = batch.x.new_tensor(bank.mix)
+        self._offset = batch.x.new_tensor(bank.offset) if bank.offset.any() else None
+
+    def read(self, rows: slice, frames: slice) -> Tensor:
+        """(samples, frames, units). Large values are compressed, to stay within a fixed range."""
+        differences = self._differences[rows, frames]
+        x = torch.cat([self._values[rows, frames], differences, differences / self._sizes[rows]], 2)
+        x = x.div_(x.abs().div_(_LARGEST_SIGNAL).add_(1)) @ self._mix
+        return x if self._offset is None else x.add_(self._offset)
+
+
+class Batch(NamedTuple):
+    """(samples, frames, channels) series, each padded with its last frame, and their lengths."""
+
+    x: Tensor
+    lengths: Tensor
+
+    def averaged(self, stride: int) -> "Batch":
+        """The means of each `stride` frames. A series' last frame fills up its last mean."""
+        if stride == 1:
+            return self
+        stride = min(stride, self.x.shape[1] * 2**16)
+        spare, x = -self.x.shape[1] % stride, self.x.mT
+        sums = avg_pool1d(x, stride, ceil_mode=True) if x.shape[2] >= stride else x.mean(2, True)
+        sums[:, :, -1].lerp_(x[:, :, -1], spare / stride)
+        return Batch(sums.mT.contiguous(), (self.lengths + stride - 1) // stride)
+
+    def differences(self) -> Tensor:
+        """Each frame less the one before. The first frame and the padding give 0."""
+        live = torch.arange(self.x.shape[1], device=self.x.device) < self.lengths[:, None]
+        return self.x.diff(dim=1, prepend=self.x[:, :1]).mul_(live[:, :, None])
+
+
+@stored("series encoder", "scale spikes banks")
+@dataclass(frozen=True)
+class SeriesEncoder:
+    """From (time, channels) series to one `Signal` for each bank.
+
+    Attributes:
+        scale: It standardises the channels.
+        spikes: (channels,): how far the frames of the training series lie, at most, from the
+            median of themselves and their neighbours.
+        banks: What each unit gets.
+    """
+
+    scale: Scale
+    spikes: np.ndarray
+    banks: Sequence[Bank]
+
+    @classmethod
+    def fit(cls, series: np.ndarray, device: torch.device, random: np.random.RandomState) -> Self:
+        """The encoder for some shuffled series."""
+        frames = max(16, _SCALING_VALUES // (len(few := series[:256]) * series[0].shape[1]))
+        sample = [x if len(x) <= frames else x[random.randint(len(x), size=frames)] for x in few]
+        scale = Scale.standard(tensor(np.concatenate(sample), device), limit=1e6)
+        largest = []
+        for rows in of_like_length(series, _BATCH_VALUES):
+            x, lengths = _joined(series[rows], scale, device)
+            starts = array(lengths.cumsum(0) - lengths)
+            largest.append(np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts))
+        rank = min(3, 1 + len(series) // 16)  # One or two training series may have glitches too.
+        encoder = cls(scale, np.sort(np.concatenate(largest), 0)[-rank], ())
+        batches = [batch for _, batch in encoder._batches(series[:_SCALING_SERIES], device)]
+        length, channels = float(np.median([len(one) for one in series])), len(scale.centre)
+        plans = _plan(length, UNITS * (1 + (channels > 1) + 2 * (channels > 16)))
+        return replace(encoder, banks=[_draw(batches, *plan, random) for plan in plans])
+
+    def __call__(
+        self, series: np.ndarray, device: torch.device | str = "cpu"
+    ) -> Iterator[tuple[np.ndarray, Iterator[Signal]]]:
+        """The row numbers and the signals of each group of series of like length."""
+        for rows, batch in self._batches(series, torch.device(device)):
+            yield rows, self._signals(batch)
+
+    def _signals(self, batch: Batch) -> Iterator[Signal]:
+        return (Signal(bank, batch.averaged(bank.stride)) for bank in self.banks)
+
+    def _batches(
+        self, series: np.ndarray, device: torch.device
+    ) -> Iterator[tuple[np.ndarray, Batch]]:
+        for rows in of_like_length(series, _BATCH_VALUES):
+            x, lengths = _joined(series[rows], self.scale, device)
+            spikes, usual = _spikes(x, lengths), x.new_tensor(self.spikes)
+            kept = spikes.clamp(-_SPIKE * usual, _SPIKE * usual) * (spikes.abs() <= _GLITCH * usual)
+            x += kept.sub_(spikes)
+            frames = torch.arange(int(lengths.max()), device=device).minimum(lengths[:, None] - 1)
+            frames += (lengths.cumsum(0) - lengths)[:, None]
+            yield rows, Batch(x.float()[frames], lengths)
+
+
+def _joined(series: np.ndarray, scale: Scale, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Standardised series end to end, and their lengths."""
+    x = torch.from_numpy(np.concatenate(list(series), dtype=np.float64)).to(device)
+    return scale(x), torch.tensor([len(one) for one in series], device=device)
+
+
+def _spikes(x: Tensor, lengths: Tensor) -> Tensor:
+    """Each frame less the median of the three nearest frames of its series."""
+    before, after, last = x.roll(1, 0), x.roll(-1, 0), lengths.cumsum(0) - 1
+    first = last + 1 - lengths
+    before[first], after[last] = x[(first + 2).minimum(last)], x[(last - 2).maximum(first)]
+    return x - x.clamp(before.minimum(after), before.maximum(after))
+
+
+def _plan(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[int]]]:
+    """Each bank's kind, stride and speeds, and what its units get in turn.
+
+    The two fastest octaves of one step a frame have `units` units each, and slower ones about half.
+    """
+
+    def speeds(fastest: float, octaves: float, count: int) -> np.ndarray:
+        return fastest * 2 ** -(octaves * (np.arange(count) + 0.5) / max(1, count))
+
+    shapes, octaves = [_DIFFERENCES, _RELATIVE], 1 + int(math.log2(max(1, length / _FEWEST_FRAMES)))
+    plans: list[tuple[Kind, int, np.ndarray, list[int]]] = [
+        ("shape", 1, speeds(4, 1, units), shapes)
+    ]
+    for first in range(0, octaves, _OCTAVES):
+        fast = 0 if first else min(2, octaves)
+        slow = min(_OCTAVES, octaves - first) - fast
+        parts = speeds(2, fast, fast * units), speeds(2 / 2**fast, slow, (slow + 1) // 2 * units)
+        plans.append(("shape", 2**first, np.concatenate(parts), shapes))
+    stride = 2 ** int(math.log2(max(1, length / _ONSET_FRAMES)))
+    onsets = speeds(min(2, 48 * stride / length), 2, 2 * units)
+    return [
+        *plans,
+        ("level", 1, speeds(2, 2, units if units == UNITS else 2 * units), [_VALUES]),
+        ("onset", stride, onsets, [_VALUES, _DIFFERENCES]),
+    ]
+
+
+def _draw(
+    batches: Sequence[Batch],
+    kind: Kind,
+    stride: int,
+    speeds: np.ndarray,
+    sources: list[int],
+    random: np.random.RandomState,
+) -> Bank:
+    """A bank in which each unit gets one channel or a random mix of a few."""
+    averaged, units = [batch.averaged(stride) for batch in batches], len(speeds)
+    power = sum(array(batch.differences().square().sum((0, 1))) for batch in averaged)
+    sizes = np.sqrt(power / sum(int(batch.lengths.sum()) for batch in averaged))
+    channels, mix = len(sizes), np.zeros((3, len(sizes), units), np.float32)
+    for unit in range(units):
+        count = min(channels, random.choice([1, 1, 2]) * (1 + channels // 32))
+        weights, chosen = random.randn(count), random.permutation(channels)[:count]
+        mix[sources[unit % len(sources)], chosen, unit] = weights / np.linalg.norm(weights)
+    offset = random.choice([-_ONSET, _ONSET], units) * (kind == "onset")
+    gain = 1 / np.maximum(sizes, 1e-5)  # Anything smaller is rounding.
+    return Bank(kind, stride, speeds, gain, mix.reshape(-1, units), offset)
