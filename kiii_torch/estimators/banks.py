@@ -57,6 +57,11 @@ class Bank:
         if self.speeds.shape != self.mix.shape[1:] or not 0 < self.speeds.max() <= 4:
             raise ValueError("A bank needs a speed of up to 4 for each unit.")
 
+    @property
+    def compares(self) -> bool:
+        """Whether its statistics compare neighbouring units, and so the levels of channels."""
+        return self.kind == "level" and len(self.gain) > 1
+
 
 class Signal:
     """What one bank makes of some series. It is computed a stretch at a time, to save memory."""

@@ -114,11 +114,12 @@ class _SeriesPredictor(_SeriesModel, Predictor):
         return column_or_1d(y, warn=True) if base.is_classifier(self) else y
 
     def _kernels(self) -> list[Kernel]:
-        """On all features, on all but the onsets', and on those that compare channels' levels."""
+        """On all features; without the onsets; on the shares for shapes; on those for levels."""
         shape: Literal["cosine", "linear"] = "cosine" if base.is_classifier(self) else "linear"
         *_, level, onset = (PLANES * len(bank.speeds) for bank in self.encoder_.banks)
-        end = self.network_.width - 2 * onset
-        spans = [(0, None), (0, end)] + [(end - level, end)] * (self.n_features_in_ > 1)
+        width = self.network_.width
+        spans = [(0, width), (onset, width - onset), (onset + level, width // 2)]
+        spans += [(onset, onset + level)] * self.encoder_.banks[-2].compares
         return [Kernel(shape, start=start, stop=stop) for start, stop in spans]
 
 

@@ -20,7 +20,7 @@ from kiii_torch.features.statistics import mean_and_sd
 
 _RUN_VALUES, _RUN_FRAMES = 3 * 2**18, 1024  # Samples x frames x units in one call of the network
 _STATES = 256  # The planes are placed among this many states of each unit.
-_SERIES, _LEVEL_SERIES = 32, 256  # The states come from this many series.
+_SERIES, _LEVEL_SERIES = 32, 256  # The states come from these. Levels vary less within one.
 _RAMP = 0.03  # In SDs: across this distance, a frame goes from below a plane to above it.
 _FLAT = 0.002  # A feature that varies less is mostly noise, and is not magnified.
 
@@ -32,8 +32,10 @@ Groups = Iterable[tuple[np.ndarray, Iterable[Signal]]]
 class StreamedResponse:
     """From signals to features: two statistics of each of 16 random planes through each unit.
 
-    A unit's space is that of its nodes and its input. For each bank in turn come the roots of the
-    greatest heights above the planes, and then the shares of the time spent above them.
+    A unit's space is that of its nodes and its input, or else, in a bank that `compares`, that of
+    its own output and two neighbours'. First come the shares of the time spent
+    above the planes, from the last bank to the first. Then come the roots of the greatest heights
+    above them, from the first bank to the last.
 
     Attributes:
         network: Each bank runs through its own copy of it, with a channel for each unit.
@@ -62,9 +64,9 @@ class StreamedResponse:
     ) -> tuple[Self, Tensor]:
         """The step for some shuffled series, and their features."""
         step, normals = cls(network, dt), dict[int, np.ndarray]()
-        for level in (False, True):  # A level is one value for a whole series, so it needs more.
-            banks = {i: b for i, b in enumerate(encoder.banks) if (b.kind == "level") == level}
-            few = series[: _LEVEL_SERIES if level else _SERIES]
+        for compares, few in (False, series[:_SERIES]), (True, series[:_LEVEL_SERIES]):
+            if not (banks := {i: b for i, b in enumerate(encoder.banks) if b.compares == compares}):
+                continue
             frames, states = sum(map(len, few)), []
             for _, signals in replace(encoder, banks=list(banks.values()))(few, device):
                 states.append(
@@ -83,7 +85,8 @@ class StreamedResponse:
         for rows, signals in groups:
             numbers.append(rows)
             pairs = zip(signals, self.normals, strict=True)
-            parts.append(torch.cat([self._statistics(*pair) for pair in pairs], 1))
+            heights, shares = zip(*(self._statistics(*pair) for pair in pairs))
+            parts.append(torch.cat([*shares[::-1], *heights], 1))
         features = torch.cat(parts)[np.concatenate(numbers).argsort()]
         return self.scale(features) if self.scale else features
 
@@ -104,7 +107,7 @@ class StreamedResponse:
             for first in range(0, int(lengths[rows].max()), run):
                 x = signal.read(rows, slice(first, first + run))
                 points, state = self.network.stream(x, self.dt * steps, speeds, state)
-                if bank.kind == "level" and len(bank.gain) > 1:  # These planes compare channels.
+                if bank.compares:
                     points = [points[0].roll(shift, 2) for shift in range(3)]
                 yield rows, points, lengths[rows] - first
 
@@ -121,15 +124,14 @@ class StreamedResponse:
             )
         return np.concatenate(states)
 
-    def _statistics(self, signal: Signal, normals: np.ndarray) -> Tensor:
+    def _statistics(self, signal: Signal, normals: np.ndarray) -> tuple[Tensor, Tensor]:
         planes = torch.tensor(normals, dtype=torch.float32, device=signal.lengths.device)
         totals = planes.new_zeros(len(signal.lengths), 2, PLANES, planes.shape[2])
         for rows, points, left in self._points(signal):
             bypassed = self.network.wiring is None  # Its only coordinates are the last ones.
             pool(totals[rows], points, planes[:, -len(points) - 1 :] if bypassed else planes, left)
-        totals[:, 0].mul_(_RAMP).add_(1e-3).sqrt_().mul_(0.3)
-        totals[:, 1].div_(signal.lengths[:, None, None])
-        return totals.flatten(1)
+        heights, sums = totals.flatten(2).unbind(1)
+        return heights.mul_(_RAMP).add_(1e-3).sqrt_().mul_(0.3), sums.div_(signal.lengths[:, None])
 
 
 def _planes(states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
