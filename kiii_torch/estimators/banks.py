@@ -21,7 +21,8 @@ Kind = Literal["shape", "level", "onset"]
 
 _VALUES, _DIFFERENCES, _RELATIVE = range(3)  # What a unit can be given
 _BATCH_VALUES, _SCALING_VALUES, _SCALING_SERIES = 2**19, 2**15, 48
-_OCTAVES = 4  # Of time scales in one bank. The next bank gets the means of 2 ** this many frames.
+_FASTEST = 2.75  # Table I's rates allow no higher speed at one step a frame.
+_OCTAVES = 4  # Of speeds, in each bank of slower units
 _FEWEST_FRAMES = 24  # The slowest shape unit needs a series this many time scales long.
 _ONSET_FRAMES = 32  # What averaging leaves of a typical series for the onset units, at least
 _LARGEST_SIGNAL, _ONSET = 3.0, 2.0
@@ -54,8 +55,8 @@ class Bank:
 
     def __post_init__(self) -> None:
         arguments.whole("stride", self.stride, 1, 2**30)
-        if self.speeds.shape != self.mix.shape[1:] or not 0 < self.speeds.max() <= 4:
-            raise ValueError("A bank needs a speed of up to 4 for each unit.")
+        if self.speeds.shape != self.mix.shape[1:]:
+            raise ValueError("A bank needs one speed for each unit.")
 
     @property
     def compares(self) -> bool:
@@ -176,30 +177,22 @@ def _spikes(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _plan(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[int]]]:
-    """Each bank's kind, stride and speeds, and what its units get in turn.
-
-    The two fastest octaves of one step a frame have `units` units each, and slower ones about half.
-    """
+    """Each bank's kind, stride and speeds, and what its units get in turn."""
 
     def speeds(fastest: float, octaves: float, count: int) -> np.ndarray:
-        return fastest * 2 ** -(octaves * (np.arange(count) + 0.5) / max(1, count))
+        return fastest * 2 ** -(octaves * (np.arange(count) + 0.5) / count)
 
     shapes, octaves = [_DIFFERENCES, _RELATIVE], 1 + int(math.log2(max(1, length / _FEWEST_FRAMES)))
-    plans: list[tuple[Kind, int, np.ndarray, list[int]]] = [
-        ("shape", 1, speeds(4, 1, units), shapes)
-    ]
-    for first in range(0, octaves, _OCTAVES):
-        fast = 0 if first else min(2, octaves)
-        slow = min(_OCTAVES, octaves - first) - fast
-        parts = speeds(2, fast, fast * units), speeds(2 / 2**fast, slow, (slow + 1) // 2 * units)
-        plans.append(("shape", 2**first, np.concatenate(parts), shapes))
+    plans: list[tuple[Kind, int, np.ndarray, list[int]]] = []
+    plans.append(("shape", 1, speeds(_FASTEST, math.log2(2 * _FASTEST), 2 * units), shapes))
+    for first in range(2, octaves, _OCTAVES):
+        count = min(_OCTAVES, octaves - first)
+        plans.append(("shape", 2**first, speeds(2, count, (count + 1) // 2 * units), shapes))
+    levels = speeds(2, 2, units if units == UNITS else 2 * units)  # One channel needs fewer.
+    plans.append(("level", 1 + (octaves > 3), levels, [_VALUES]))
     stride = 2 ** int(math.log2(max(1, length / _ONSET_FRAMES)))
     onsets = speeds(min(2, 48 * stride / length), 2, 2 * units)
-    return [
-        *plans,
-        ("level", 1, speeds(2, 2, units if units == UNITS else 2 * units), [_VALUES]),
-        ("onset", stride, onsets, [_VALUES, _DIFFERENCES]),
-    ]
+    return [*plans, ("onset", stride, onsets, [_VALUES, _DIFFERENCES])]
 
 
 def _draw(

@@ -68,7 +68,10 @@ class _Readout(Saveable):
         self, rows: TrainingRows, features: Callable[[np.ndarray], Tensor], sample: Tensor
     ) -> Self:
         """Fit to a `sample` of the leading rows' features, and to the others' block by block."""
-        y, classify, head = rows.y, is_classifier(self), slice(min(TRIAL_ROWS, len(sample)))
+        y, classify = rows.y, is_classifier(self)
+        kernels = list(dict.fromkeys(self.kernels or _KERNELS))
+        linear = all(kernel.is_linear for kernel in kernels)  # These are easier to tune.
+        head = slice(min(TRIAL_ROWS // (1 + linear), len(sample)))
         if classify:
             self.classes_, self.scale_ = np.unique(y), np.ones(())
             self.intercept_ = np.bincount(rows.groups, rows.weights) / len(y)
@@ -81,7 +84,6 @@ class _Readout(Saveable):
         several = np.bincount(rows.groups[head]) > 1
         judged = several[rows.groups[head]] & (several.sum() > 1) | (not classify)
         wanted, weights = self._targets(rows, head)
-        kernels = list(dict.fromkeys(self.kernels or _KERNELS))
         grams = gram_matrices(kernels, sample if len(sample) == len(y) else sample[head])
         terms, errors = _choose(kernels, sample[head], wanted, weights, judged, grams)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Literal
 
@@ -78,9 +79,9 @@ def gram_matrices(kernels: Sequence[Kernel], features: Tensor) -> dict[Kernel, T
     products = {start: _products(features[:, start:stop]) for start, stop in pairwise(edges)}
     grams = {}
     for kernel, span in spans.items():
-        gram = torch.stack([part for start, part in products.items() if start in span]).sum(0)
+        gram = reduce(torch.add, (part for start, part in products.items() if start in span))
         sizes = gram.diagonal().sqrt().double() + _SHORTEST
-        gram = gram.double()
+        gram = gram.to(torch.float64, copy=True)
         gram = (
             gram.div_(sizes).div_(sizes[:, None])
             if kernel.shape == "cosine"

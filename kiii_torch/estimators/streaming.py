@@ -100,13 +100,12 @@ class StreamedResponse:
         bank, lengths = signal.bank, signal.lengths
         budget = (_RUN_VALUES if lengths.is_cpu else 2**22) // len(bank.speeds)
         size = max(1, budget // min(_RUN_FRAMES, int(lengths.max())))
-        steps = math.ceil(bank.speeds.max() / 2)  # The fastest units take two steps a frame.
-        speeds = tuple((bank.speeds / steps).tolist())
+        speeds = tuple(bank.speeds.tolist())
         for rows in (slice(at, at + size) for at in range(0, len(lengths), size)):
             state, run = None, max(1, budget // len(lengths[rows]))
             for first in range(0, int(lengths[rows].max()), run):
                 x = signal.read(rows, slice(first, first + run))
-                points, state = self.network.stream(x, self.dt * steps, speeds, state)
+                points, state = self.network.stream(x, self.dt, speeds, state)
                 if bank.compares:
                     points = [points[0].roll(shift, 2) for shift in range(3)]
                 yield rows, points, lengths[rows] - first
