@@ -1,6 +1,5 @@
-"""The table of docs/accuracy.md: python training/accuracy.py DATA --config configs/accuracy.yaml"""
+"""Accuracy on tables and images: python training/accuracy.py DATA --config configs/accuracy.yaml"""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,15 +17,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
-from kiii_torch.estimators import ImageDCT, KIIIClassifier, KIIISeriesClassifier
+from kiii_torch.estimators import ImageDCT, KIIIClassifier
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 sys.path.insert(0, str(BENCHMARKS))
 from timing import header, row  # noqa: E402
 
 TABLES = "seeds", "glass", "ionosphere", "sonar"
-SERIES = "GunPoint", "ItalyPowerDemand", "OSULeaf", "JapaneseVowels", "smellnet", "bonn_eeg"
 IMAGES = "orl_faces", "mnist5k"
+COLUMNS = "data", "baseline", "KIII, %", "bypassed, %", "baseline, %"
+COLUMNS += "KIII fit + predict, s", "baseline fit + predict, s"
 
 
 def svm(*front):
@@ -48,14 +48,6 @@ def measure(models, X, y, splits):
     return [100 * np.mean(scores), *(np.min(each, 0).mean() for each in seconds)]
 
 
-def minirocket(python, data):
-    """Its figures by data set, from benchmarks/minirocket.py under another interpreter."""
-    command = [python, BENCHMARKS / "minirocket.py", data]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    rows = [line.replace("|", " ").split() for line in lines.strip().splitlines()[2:]]
-    return {name: list(map(float, figures)) for name, *figures in rows}
-
-
 def show(name, against, kiii, bypassed, baseline):
     """Print a row, and return its figures."""
     scores = [f"{figures[0]:.1f}" for figures in (kiii, bypassed, baseline)]
@@ -75,9 +67,8 @@ def main(
     repeats: int = 5,
     seeds: int = 3,
     device: str = "cpu",
-    aeon: Path | None = None,
 ) -> None:
-    """Score the default estimators, the same with the network bypassed, and a baseline.
+    """Score the default classifier, the same with the network bypassed, and a baseline.
 
     Args:
         data: The folder of .npz files that docs/accuracy.md describes.
@@ -85,13 +76,15 @@ def main(
         repeats: How often that is repeated.
         seeds: How many random states the sets with a fixed split are averaged over.
         device: Where the networks run.
-        aeon: The Python of an environment that has aeon, for MiniROCKET's figures.
     """
 
-    def both(kind, states, X, y, splits, **options):
+    def both(states, X, y, splits, **options):
         return [
             measure(
-                [kind(random_state=s, bypass=b, device=device, **options) for s in range(states)],
+                [
+                    KIIIClassifier(random_state=s, bypass=b, device=device, **options)
+                    for s in range(states)
+                ],
                 *(X, y, splits),
             )
             for b in (False, True)
@@ -104,16 +97,13 @@ def main(
     def fixed(arrays):
         return [[np.flatnonzero(arrays["split"] == part) for part in (0, 1)]]
 
-    header(
-        *("data", "baseline", "KIII, %", "bypassed, %", "baseline, %"),
-        *("KIII fit + predict, s", "baseline fit + predict, s"),
-    )
+    header(*COLUMNS)
     tables = {"iris": load_iris(return_X_y=True), "wine": load_wine(return_X_y=True)}
     tables |= {name: read(name)[:2] for name in TABLES}
     splits = RepeatedStratifiedKFold(n_splits=folds, n_repeats=repeats, random_state=0)
     tuned = [svm(StandardScaler())]
     rows = [
-        show(name, "SVM", *both(KIIIClassifier, 1, X, y, splits), measure(tuned, X, y, splits))
+        show(name, "SVM", *both(1, X, y, splits), measure(tuned, X, y, splits))
         for name, (X, y) in tables.items()
     ]
     summary("six tables", "SVM", rows)
@@ -126,7 +116,7 @@ def main(
         show(
             f"gas_drift, batch {number}",
             "SVM",
-            *both(KIIIClassifier, seeds, X, y, [split]),
+            *both(seeds, X, y, [split]),
             measure(normalised, X, y, [split]),
         )
         for number, split in enumerate(splits, 2)
@@ -135,24 +125,15 @@ def main(
 
     X, y, arrays = read("enose/impulse_noise")
     nearest = measure([KNeighborsClassifier(1, p=1)], X, y, fixed(arrays))
-    show(
-        "impulse_noise", "L1 neighbour", *both(KIIIClassifier, seeds, X, y, fixed(arrays)), nearest
-    )
+    show("impulse_noise", "L1 neighbour", *both(seeds, X, y, fixed(arrays)), nearest)
 
     for name in IMAGES:
         images, y, arrays = read(name)
         X, shape = images.reshape(len(y), -1) / 255, images.shape[1:]
         unflatten = FunctionTransformer(lambda x, shape=shape: x.reshape(-1, *shape))
-        figures = both(KIIIClassifier, seeds, X, y, fixed(arrays), image_shape=shape)
+        figures = both(seeds, X, y, fixed(arrays), image_shape=shape)
         baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed(arrays))
         show(name, "DCT, SVM", *figures, baseline)
-
-    rockets, rows = minirocket(aeon, data) if aeon else {}, []
-    for name in SERIES:
-        X, y, arrays = read(name)
-        figures = both(KIIISeriesClassifier, seeds, X, y, fixed(arrays))
-        rows.append(show(name, "MiniROCKET", *figures, rockets.get(name, [np.nan] * 3)))
-    summary("six series sets", "MiniROCKET", rows)
 
 
 if __name__ == "__main__":

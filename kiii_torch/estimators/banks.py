@@ -14,7 +14,7 @@ from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.pooling import UNITS
 from kiii_torch.estimators.recordings import of_like_length
-from kiii_torch.estimators.steps import Scale
+from kiii_torch.estimators.steps import Logarithm, Scale, Step, through
 from kiii_torch.estimators.tensors import array, tensor
 
 Kind = Literal["shape", "level", "onset"]
@@ -105,19 +105,20 @@ class Batch(NamedTuple):
         return self.x.diff(dim=1, prepend=self.x[:, :1]).mul_(live[:, :, None])
 
 
-@stored("series encoder", "scale spikes banks")
+@stored("series encoder", "steps spikes banks")
 @dataclass(frozen=True)
 class SeriesEncoder:
     """From (time, channels) series to one `Signal` for each bank.
 
     Attributes:
-        scale: It standardises the channels.
+        steps: They standardise the channels. If there are several and none is ever negative, as
+            with gas sensors, a logarithm comes first, so that their ratios become differences.
         spikes: (channels,): how far the frames of the training series lie, at most, from the
             median of themselves and their neighbours.
         banks: What each unit gets.
     """
 
-    scale: Scale
+    steps: Sequence[Step]
     spikes: np.ndarray
     banks: Sequence[Bank]
 
@@ -126,16 +127,18 @@ class SeriesEncoder:
         """The encoder for some shuffled series."""
         frames = max(16, _SCALING_VALUES // (len(few := series[:256]) * series[0].shape[1]))
         sample = [x if len(x) <= frames else x[random.randint(len(x), size=frames)] for x in few]
-        scale = Scale.standard(tensor(np.concatenate(sample), device), limit=1e6)
+        x = tensor(np.concatenate(sample), device)
+        steps: list[Step] = [Logarithm.fit(x)] if x.shape[1] > 1 and x.min() >= 0 else []
+        steps.append(Scale.standard(through(steps, x), limit=1e6))
         largest = []
         for rows in of_like_length(series, _BATCH_VALUES):
-            x, lengths = _joined(series[rows], scale, device)
+            x, lengths = _joined(series[rows], steps, device)
             starts = array(lengths.cumsum(0) - lengths)
             largest.append(np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts))
         rank = min(3, 1 + len(series) // 16)  # One or two training series may have glitches too.
-        encoder = cls(scale, np.sort(np.concatenate(largest), 0)[-rank], ())
+        encoder = cls(steps, np.sort(np.concatenate(largest), 0)[-rank], ())
         batches = [batch for _, batch in encoder._batches(series[:_SCALING_SERIES], device)]
-        length, channels = float(np.median([len(one) for one in series])), len(scale.centre)
+        length, channels = float(np.median([len(one) for one in series])), x.shape[1]
         plans = _plan(length, UNITS * (1 + (channels > 1) + 2 * (channels > 16)))
         return replace(encoder, banks=[_draw(batches, *plan, random) for plan in plans])
 
@@ -153,27 +156,44 @@ class SeriesEncoder:
         self, series: np.ndarray, device: torch.device
     ) -> Iterator[tuple[np.ndarray, Batch]]:
         for rows in of_like_length(series, _BATCH_VALUES):
-            x, lengths = _joined(series[rows], self.scale, device)
-            spikes, usual = _spikes(x, lengths), x.new_tensor(self.spikes)
-            kept = spikes.clamp(-_SPIKE * usual, _SPIKE * usual) * (spikes.abs() <= _GLITCH * usual)
-            x += kept.sub_(spikes)
+            x, lengths = _joined(series[rows], self.steps, device)
+            x = _without_glitches(x, lengths, x.new_tensor(self.spikes))
             frames = torch.arange(int(lengths.max()), device=device).minimum(lengths[:, None] - 1)
             frames += (lengths.cumsum(0) - lengths)[:, None]
             yield rows, Batch(x.float()[frames], lengths)
 
 
-def _joined(series: np.ndarray, scale: Scale, device: torch.device) -> tuple[Tensor, Tensor]:
+def _joined(
+    series: np.ndarray, steps: Sequence[Step], device: torch.device
+) -> tuple[Tensor, Tensor]:
     """Standardised series end to end, and their lengths."""
     x = torch.from_numpy(np.concatenate(list(series), dtype=np.float64)).to(device)
-    return scale(x), torch.tensor([len(one) for one in series], device=device)
+    return through(steps, x), torch.tensor([len(one) for one in series], device=device)
 
 
-def _spikes(x: Tensor, lengths: Tensor) -> Tensor:
-    """Each frame less the median of the three nearest frames of its series."""
+def _neighbours(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """The two nearest other frames of the same series."""
     before, after, last = x.roll(1, 0), x.roll(-1, 0), lengths.cumsum(0) - 1
     first = last + 1 - lengths
     before[first], after[last] = x[(first + 2).minimum(last)], x[(last - 2).maximum(first)]
+    return before, after
+
+
+def _spikes(x: Tensor, lengths: Tensor) -> Tensor:
+    """Each frame less the median of itself and its neighbours."""
+    before, after = _neighbours(x, lengths)
     return x - x.clamp(before.minimum(after), before.maximum(after))
+
+
+def _without_glitches(x: Tensor, lengths: Tensor, usual: Tensor) -> Tensor:
+    """Bridge spikes that are far larger than usual, and cut those that are somewhat larger."""
+    heights, limit = _spikes(x, lengths).abs_(), _SPIKE * usual
+    if (heights <= limit).all():
+        return x
+    highest = heights >= torch.maximum(*_neighbours(heights, lengths))  # And not just beside one
+    x = torch.where(highest & (heights > _GLITCH * usual), sum(_neighbours(x, lengths)) / 2, x)
+    spikes = _spikes(x, lengths)
+    return x - (spikes - spikes.clamp(-limit, limit))
 
 
 def _plan(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[int]]]:
