@@ -1,5 +1,6 @@
 """The estimators for series."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -64,7 +65,7 @@ def test_padding_and_company_change_nothing(model):
 def test_a_long_series_is_streamed_in_stretches(monkeypatch):
     X = np.random.RandomState(0).randn(4, 901)
     model = KIIISeriesTransformer().fit(X)
-    assert {bank.stride for bank in model.encoder_.banks} == {1, 16}
+    assert {bank.stride for bank in model.encoder_.banks} == {1, 2, 4, 16}
     ragged = [X[0], X[1, :850], X[2, :9]]
     alone = torch.cat([features(model, [one]) for one in ragged])
     monkeypatch.setattr(streaming, "_RUN_VALUES", 48 * 101)
@@ -175,6 +176,14 @@ def test_spikes_that_are_the_signal_stay():
     assert KIIISeriesClassifier().fit(X[:30], labels[:30]).score(X[30:], labels[30:]) == 1
 
 
+def test_the_spikes_of_a_rare_class_stay_but_not_a_glitch_in_training():
+    rng, labels = np.random.RandomState(0), np.arange(60) < 2
+    X = rng.randn(60, 50)
+    X[labels, 20], X[7, 30] = 40, 1e5
+    limit = KIIISeriesClassifier().fit(X, labels).encoder_.spikes
+    assert 30 < limit < 50
+
+
 def test_short_gaps_are_bridged_by_straight_lines():
     ramp = np.arange(40.0).reshape(20, 2)
     holed = ramp.copy()
@@ -191,7 +200,7 @@ def test_data_frames_are_matched_by_name(tmp_path):
     train[5] = train[5][["level", "tone"]]
     KIIISeriesClassifier().fit(train, TRAIN[1]).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    turned = [one.assign(note="spare").iloc[:, ::-1] for one in test]
+    turned = [one.astype("Float64").assign(note="spare").iloc[:, ::-1] for one in test]
     expected = KIIISeriesClassifier().fit(*TRAIN).predict_proba(SERIES)
     np.testing.assert_array_equal(model.predict_proba(turned), expected)
     with pytest.raises(ValueError, match="Mend 'level'"):
@@ -275,5 +284,15 @@ def test_swapped_axes_are_noticed():
 
 
 @pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu():
-    assert KIIISeriesClassifier(device="cuda").fit(*TRAIN).score(SERIES, LABELS) == 1
+def test_cuda_agrees_with_the_cpu(model):
+    moved = copy.deepcopy(model).set_params(device="cuda")
+    np.testing.assert_allclose(moved.predict_proba(SERIES), model.predict_proba(SERIES), atol=5e-3)
+    np.testing.assert_allclose(moved.novelty(SERIES), model.novelty(SERIES), rtol=5e-3)
+    fitted = KIIISeriesClassifier(device="cuda").fit(TRAIN[0][:30], TRAIN[1][:30])
+    assert fitted.partial_fit(TRAIN[0][30:], TRAIN[1][30:]).score(SERIES, LABELS) == 1
+
+
+@pytest.mark.parametrize("kind", [KIIISeriesClassifier, KIIISeriesRegressor, KIIISeriesTransformer])
+def test_mps_is_refused_by_name(kind):
+    with pytest.raises(ValueError, match="'mps' has no float64"):
+        kind(device="mps").fit(SERIES, np.arange(len(SERIES)) % 2)

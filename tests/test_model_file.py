@@ -81,7 +81,7 @@ def error_of(model):
 
 def tolerance(path):
     """Rounding differs between machines. Counts of frames and long oscillations magnify it."""
-    series = {"series": 1e-3, "concentration": 1e-3, "embedding": 2e-2}
+    series = {"series": 1e-3, "concentration": 1e-4, "embedding": 3e-3}
     return (series | {"sd": 5e-3, "svm": 5e-3}).get(path.stem[3:], 3e-6)
 
 

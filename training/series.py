@@ -55,9 +55,10 @@ def main(data: Path, seeds: int = 3, device: str = "cpu", aeon: Path | None = No
     for title, names in ("six series sets", SIX), ("noses", NOSES), ("UCR", ucr(data)):
         summary(title, "MiniROCKET", rows := list(map(compare, names)))
     scores, ratios = np.array(rows)[:, 0, 0], [sum(a[1:]) / sum(b[1:]) for a, _, b in rows]
-    print(
-        f"\nOn a UCR set, KIII takes {min(ratios):.2f} to {max(ratios):.2f} of MiniROCKET's time."
-    )
+    if aeon:
+        print(
+            f"\nOn a UCR set, it takes {min(ratios):.2f} to {max(ratios):.2f} of MiniROCKET's time."
+        )
 
     with (data / "ucr/published.csv").open() as file:
         published = {f"ucr/{line.pop('name')}": line for line in csv.DictReader(file)}

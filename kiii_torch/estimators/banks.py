@@ -93,11 +93,10 @@ class Batch(NamedTuple):
         """The means of each `stride` frames. A series' last frame fills up its last mean."""
         if stride == 1:
             return self
-        stride = min(stride, self.x.shape[1] * 2**16)
         spare, x = -self.x.shape[1] % stride, self.x.mT
-        sums = avg_pool1d(x, stride, ceil_mode=True) if x.shape[2] >= stride else x.mean(2, True)
-        sums[:, :, -1].lerp_(x[:, :, -1], spare / stride)
-        return Batch(sums.mT.contiguous(), (self.lengths + stride - 1) // stride)
+        means = avg_pool1d(x, stride, ceil_mode=True) if x.shape[2] >= stride else x.mean(2, True)
+        means[:, :, -1].lerp_(x[:, :, -1], spare / stride)
+        return Batch(means.mT.contiguous(), (self.lengths + stride - 1) // stride)
 
     def differences(self) -> Tensor:
         """Each frame less the one before. The first frame and the padding give 0."""
@@ -123,20 +122,30 @@ class SeriesEncoder:
     banks: Sequence[Bank]
 
     @classmethod
-    def fit(cls, series: np.ndarray, device: torch.device, random: np.random.RandomState) -> Self:
-        """The encoder for some shuffled series."""
+    def fit(
+        cls,
+        series: np.ndarray,
+        groups: np.ndarray,
+        device: torch.device,
+        random: np.random.RandomState,
+    ) -> Self:
+        """The encoder for some shuffled series. Spikes that are usual in any of `groups` stay."""
         frames = max(16, _SCALING_VALUES // (len(few := series[:256]) * series[0].shape[1]))
         sample = [x if len(x) <= frames else x[random.randint(len(x), size=frames)] for x in few]
+        sample += [
+            np.stack([x.min(0), x.max(0)]) for x in few if len(x) > 16 * frames
+        ]  # Rare events
         x = tensor(np.concatenate(sample), device)
         steps: list[Step] = [Logarithm.fit(x)] if x.shape[1] > 1 and x.min() >= 0 else []
         steps.append(Scale.standard(through(steps, x), limit=1e6))
-        largest = []
+        largest = np.empty((len(series), x.shape[1]))
         for rows in of_like_length(series, _BATCH_VALUES):
             x, lengths = _joined(series[rows], steps, device)
             starts = array(lengths.cumsum(0) - lengths)
-            largest.append(np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts))
+            largest[rows] = np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts)
+        usual = [np.quantile(largest[groups == g], 0.5, 0, method="lower") for g in set(groups)]
         rank = min(3, 1 + len(series) // 16)  # One or two training series may have glitches too.
-        encoder = cls(steps, np.sort(np.concatenate(largest), 0)[-rank], ())
+        encoder = cls(steps, np.max([np.sort(largest, 0)[-rank], *usual], 0), ())
         batches = [batch for _, batch in encoder._batches(series[:_SCALING_SERIES], device)]
         length, channels = float(np.median([len(one) for one in series])), x.shape[1]
         plans = _plan(length, UNITS * (1 + (channels > 1) + 2 * (channels > 16)))

@@ -22,9 +22,7 @@ def recordings(X: Any, names: Sequence[str] | None = None) -> tuple[np.ndarray, 
         raise ValueError("X has no series. Give at least one.")
     series, known = np.empty(len(items), object), None if names is None else list(names)
     for index, item in enumerate(items):
-        columns = list(getattr(item, "columns", ()))
-        if any(isinstance(column, str) for column in columns):
-            columns = list(map(str, columns))
+        if columns := list(map(str, getattr(item, "columns", ()))):
             known = known or columns
             item = _by_name(item, columns, known, index, exact=names is None)
         series[index] = one = _recording(np.asarray(item), index, known)
@@ -45,7 +43,10 @@ def _by_name(frame: Any, columns: list[str], names: list[str], index: int, exact
                 f"{columns}. Mend {odd[0]!r}."
             )
         frame = frame[[frame.columns[columns.index(name)] for name in names]]
-    return frame
+    values = np.asarray(frame)
+    if values.dtype == object and all(kind.kind in "biuf" for kind in frame.dtypes):
+        return frame.to_numpy(float, na_value=np.nan)  # pandas' own types, or a mix with bool
+    return values
 
 
 def _recording(x: np.ndarray, index: int, names: list[str] | None) -> np.ndarray:

@@ -28,7 +28,7 @@ from kiii_torch.estimators.recordings import recordings
 from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.rows import row_weights, training_rows
 from kiii_torch.estimators.streaming import StreamedResponse
-from kiii_torch.estimators.tensors import float64_device, tensor
+from kiii_torch.estimators.tensors import BLOCK, float64_device, tensor
 from kiii_torch.precision import full_precision
 from kiii_torch.wiring import Wiring
 from kiii_torch.wiring.lower import KII_WIRING
@@ -64,13 +64,13 @@ class _SeriesModel(Model):
             warnings.warn(problem, stacklevel=3)
         return series
 
-    def _fit_steps(self, series: np.ndarray, numbers: np.ndarray) -> Tensor:
+    def _fit_steps(self, series: np.ndarray, numbers: np.ndarray, groups: np.ndarray) -> Tensor:
         """Fit the first two steps to some series, whatever their order, and give their features."""
         network, random = self._network(), check_random_state(self.random_state)
         order = np.lexsort([numbers, np.array([one[0, 0] for one in series[numbers]])])
         order = order[random.permutation(len(order))]
         series, device = series[numbers[order]], float64_device(self.device)
-        self.encoder_ = SeriesEncoder.fit(series, device, random)
+        self.encoder_ = SeriesEncoder.fit(series, groups[order], device, random)
         self.network_, x = StreamedResponse.fit(
             self.encoder_, series, network, self.dt, device, random
         )
@@ -100,7 +100,7 @@ class _SeriesPredictor(_SeriesModel, Predictor):
         y = self._targets(series, y)
         rows = training_rows(self, series, y, sample_weight)
         with full_precision(float64_device(self.device)):
-            sample = self._fit_steps(series, rows.numbers[:SAMPLE_ROWS])
+            sample = self._fit_steps(series, rows.numbers[:SAMPLE_ROWS], rows.groups)
             self._fit_readout(series, y, sample_weight, rows, self._kernels(), sample)
             if isinstance(self, Classifier):
                 terms = self.readout_.regressions_ if self.readout is None else []
@@ -109,6 +109,8 @@ class _SeriesPredictor(_SeriesModel, Predictor):
         return self
 
     def _targets(self, series: np.ndarray, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but y is None.")
         y = check_array(y, dtype=None, ensure_2d=False, input_name="y", estimator=self)
         check_consistent_length(series, y)
         return column_or_1d(y, warn=True) if base.is_classifier(self) else y
@@ -142,25 +144,32 @@ class KIIISeriesClassifier(_SeriesPredictor, Classifier):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        series, old = self._validated(X), self._class_gaussians()
+        series = self._validated(X)
         y = self._targets(series, y)
+        with full_precision(float64_device(self.device)):
+            for rows in np.array_split(range(len(y)), -(-len(y) // BLOCK)):
+                self._add(self._class_gaussians(), self._features(series[rows]), y[rows])
+        return self
+
+    def _add(self, old: Gaussians, new: Tensor, y: np.ndarray) -> None:
+        """Random rows with the old classes' means and covariance stand in for the old series."""
         labels = unique_labels(self.classes_, y).astype(np.result_type(self.classes_, y))
-        stand_ins, codes, weights = old.stand_ins(check_random_state(self.random_state))
+        random = check_random_state(self.random_state)
+        stand_ins, codes, counts = old.stand_ins(random)
         every = np.concatenate([self.classes_[codes], y])
         added = row_weights(self, every, None)
-        weights = np.r_[weights, added[len(codes) :] / added.mean()]
-        with full_precision(device := float64_device(self.device)):
-            new = self._in_blocks(lambda part: self._features(series[part]), np.arange(len(y)))
-            x = torch.cat([new.new_tensor(stand_ins), old.kernel.normalised(new, new)])
-            self.readout_.device = self.device
-            self.readout_._update(x, y, labels, tensor(weights, device))
-            order = check_random_state(self.random_state).permutation(len(x))
-            groups = tensor(labels.searchsorted(every[order]), device).long()
-            shuffled = x[order], groups, tensor(weights[order], device)
-            largest = max(old.largest, float(new.norm(dim=1).max()))
-            self.gaussians_ = Gaussians.fit(old.kernel, *shuffled, largest)
+        weights = tensor(np.r_[counts, added[len(codes) :] / added.mean()], new.device)
+        x = torch.cat([new.new_tensor(stand_ins), old.kernel.normalised(new, new)])
+        self.readout_._update(x, y, labels, weights)
+        order, groups = (
+            random.permutation(len(x)),
+            tensor(labels.searchsorted(every), x.device).long(),
+        )
+        largest = max(old.largest, float(new.norm(dim=1).max()))
+        self.gaussians_ = Gaussians.fit(
+            old.kernel, x[order], groups[order], weights[order], largest
+        )
         self.classes_ = labels
-        return self
 
 
 @stored("series regressor", fitted=STEPS)
@@ -201,5 +210,5 @@ class KIIISeriesTransformer(Transformer, _SeriesModel):
         series = self._training_series(X)
         numbers = check_random_state(self.random_state).permutation(len(series))
         with full_precision(float64_device(self.device)):
-            self._fit_steps(series, numbers[:SAMPLE_ROWS])
+            self._fit_steps(series, numbers[:SAMPLE_ROWS], np.zeros_like(numbers))
         return self
