@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kiii_torch.features import DCT, CepstralPeaks, Cepstrum, KIIIFeatures, SegmentSD
 from kiii_torch.learning import Hebbian
 from kiii_torch.networks import K0, KI, KII, KIII, KSet, Noise, State
+from kiii_torch.recurrent import Bulb, BulbRNN
 from kiii_torch.wiring import KIIIParams, Link, Node, Wiring
 
 if TYPE_CHECKING:
@@ -26,12 +27,11 @@ if TYPE_CHECKING:
     from kiii_torch.texture import TextureDataset, TextureGenerator
 
 __all__ = [
-    "DCT", "K0", "KI", "KII", "KIII", "CepstralPeaks", "Cepstrum", "DCTTransform", "Hebbian",
-    "ImageDCT", "KIIIClassifier", "KIIIFeatures", "KIIIParams", "KIIIRegressor",
-    "KIIISeriesClassifier", "KIIISeriesRegressor", "KIIISeriesTransformer",
-    "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier",
-    "SegmentSD", "State", "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load",
-    "read_features",
+    "DCT", "K0", "KI", "KII", "KIII", "Bulb", "BulbRNN", "CepstralPeaks", "Cepstrum",
+    "DCTTransform", "Hebbian", "ImageDCT", "KIIIClassifier", "KIIIFeatures", "KIIIParams",
+    "KIIIRegressor", "KIIISeriesClassifier", "KIIISeriesRegressor", "KIIISeriesTransformer",
+    "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier", "SegmentSD", "State",
+    "TextureDataset", "TextureGenerator", "Wiring", "analysis", "load", "read_features",
 ]  # fmt: skip
 
 # These subpackages may bring in heavy libraries, so they load on first use.

@@ -4,7 +4,7 @@ import pytest
 import torch
 from comparison import assert_agree, kiii, odd
 
-from kiii_torch import KIII, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
+from kiii_torch import KIII, BulbRNN, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:The Triton kernels failed")]
 
@@ -53,6 +53,14 @@ def test_the_current_stream_and_graph_capture():
     x.uniform_()
     graph.replay()
     assert torch.equal(captured, net(x)[0])
+
+
+def test_a_bulb_rnn_matches_the_cpu():
+    rnn, x, results = BulbRNN(3, 70, 2, bidirectional=True).double(), torch.randn(40, 9, 3), []
+    for device in ("cpu", "cuda"):
+        output, _ = rnn.to(device)(x.double().to(device))
+        results.append([output, *torch.autograd.grad(output.sin().sum(), list(rnn.parameters()))])
+    torch.testing.assert_close(*results, check_device=False)
 
 
 def test_features_and_learning_stay_on_the_device():

@@ -20,6 +20,13 @@ def hebbian():
     return net.lateral
 
 
+def bulb_rnn():
+    rnn = kt.BulbRNN(2, 8)
+    for parameter in rnn.parameters():  # Random numbers depend on the dtype.
+        parameter.data = ramp(*parameter.shape)
+    return rnn(ramp(9, 2))[0]
+
+
 def fitted_error():
     net, target = kt.K0(noise=kt.Noise()), analysis.gamma_spectrum()
     fit = analysis.fit_spectrum(net, target, "a", generations=1, duration=100)
@@ -31,6 +38,7 @@ CALLS = {
     "KI": lambda: kt.KI(2)(ramp(2, 9, 2))[0],
     "KII": lambda: kt.KII(2)(ramp(2, 9, 2))[0],
     "KIII": lambda: kt.KIII(2, noise=kt.Noise(seed=0))(ramp(2, 9, 2))[0],
+    "BulbRNN": bulb_rnn,
     "float32 input": lambda: kt.KIII(2)(ramp(2, 9, 2).float())[0],
     "dopri5": lambda: kt.KII(2, method="dopri5")(ramp(2, 3, 2))[0],
     "KIIIFeatures": lambda: kt.KIIIFeatures(3)(ramp(2, 3)),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from rounding import emulated_tf32, matmul_precision, tf32_backend, tf32_is_on
 
+from kiii_torch import KIII
 from kiii_torch.precision import full_precision, matmul
 
 CPU = torch.device("cpu")
@@ -58,6 +59,18 @@ def test_gradients_of_a_product_have_full_precision():
         product.backward(weights)
     assert error(product, a @ b) < 1e-6
     assert error(a.grad, weights @ b.T) < 1e-6
+
+
+def test_the_reference_back_end_has_full_precision():
+    net, x = KIII(8, plastic=True, backend="torchdiffeq"), -torch.rand(2, 5, 8, requires_grad=True)
+
+    def run():
+        m1, _ = net(x)
+        return m1, torch.autograd.grad(m1.sum(), x)
+
+    expected = run()
+    with emulated_tf32():
+        torch.testing.assert_close(run(), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_a_compiled_product_has_full_precision():

@@ -146,6 +146,21 @@ def test_what_is_transparent_shows_white():
     assert read_image("b.png", grey=True)[0, 0, :2].tolist() == pytest.approx([1, 10 / 255])
 
 
+def test_a_light_seed_image_is_put_on_white_too():
+    drawing = Image.new("RGBA", (16, 16))
+    drawing.paste((230, 230, 230, 255), (4, 4, 12, 12))
+    drawing.save("clear.png")
+    Image.alpha_composite(Image.new("RGBA", (16, 16), "white"), drawing).convert("L").save(
+        "flat.png"
+    )
+    for name in ("clear", "flat"):
+        assert (
+            main(["texture", "--image", f"{name}.png", "--count", "1", "--out", f"{name}-out.png"])
+            == 0
+        )
+    np.testing.assert_array_equal(*(Image.open(f"{name}-out.png") for name in ("clear", "flat")))
+
+
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "gif", "webp"])
 def test_a_file_cut_short_is_refused(suffix):
     path = Path(f"a.{suffix}")

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import distributed, func, multiprocessing, nn
 
-from kiii_torch import KIII, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
+from kiii_torch import KIII, BulbRNN, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
 from kiii_torch.backends.system import Run
 
 TRAINABLE = {"plastic": True, "trainable": ["lateral", "w_mg", "a"]}
@@ -193,7 +193,12 @@ def _train(patterns, wrap):
     model = wrap(layer)
     model(patterns).square().mean().backward()
     Hebbian().fit(layer.net, patterns, epochs=2)
-    return [layer.net.lateral.detach(), *(parameter.grad for parameter in layer.parameters())]
+    torch.manual_seed(0)
+    rnn = BulbRNN(4, 8, 2, batch_first=True, dtype=torch.float64)
+    wrapped = wrap(rnn)
+    wrapped(patterns.view(-1, 4, 4))[0].sin().mean().backward()
+    trained = [*layer.parameters(), *rnn.parameters()]
+    return [layer.net.lateral.detach(), *(parameter.grad for parameter in trained)]
 
 
 def _rank(rank, folder, patterns):

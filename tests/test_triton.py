@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from kiii_torch import KIII
+from kiii_torch import KIII, Bulb
 from kiii_torch.backends.system import Run
 
 pytest.importorskip("triton", minversion="3.6")
@@ -22,24 +22,24 @@ def test_the_interpreted_kernels_match_the_reference():
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def compiled(monkeypatch, channels, plastic, architecture, backward=False):
+def compiled(monkeypatch, net, architecture, backward=False):
     from triton_compile import compile_launch
 
     from kiii_torch.backends.cuda import launch
 
     monkeypatch.setattr(launch, "INTERPRETED", True)  # Plan a launch on CPU tensors.
-    system = KIII(channels, plastic=plastic).system
+    system, channels = net.system, net.channels
     tensors = (
         torch.zeros(8, 1, channels),
         torch.zeros(8, 2, system.nodes),
-        torch.ones(1, len(system.wiring.parameters)),
-        torch.zeros(channels, channels) if plastic else None,
+        torch.ones(1, system.value_count),
+        torch.zeros(channels, channels) if net.plastic else None,
     )
-    run = Run(*tensors, None, None, system.encode(), "rk4", "M1", 300, 1)
+    run = Run(*tensors, None, None, system.encode(), net.method, net.wiring.output, 300, 1)
     plan = launch.plan_forward(run, keep=True)
     if backward:
         results = (plan.arguments[name] for name in ("checkpoints", "trace", "final"))
-        plan = launch.plan_backward(run, *results, values=False, dense=plastic)
+        plan = launch.plan_backward(run, *results, values=bool(net.trainable), dense=net.plastic)
     return compile_launch(plan, architecture)
 
 
@@ -47,7 +47,7 @@ def compiled(monkeypatch, channels, plastic, architecture, backward=False):
 @pytest.mark.parametrize("plastic", [False, True])
 @pytest.mark.parametrize("channels", [4, 64, 256])
 def test_forward_compiles_with_no_tf32_and_no_spills(monkeypatch, channels, plastic, architecture):
-    ptx, spilled = compiled(monkeypatch, channels, plastic, architecture)
+    ptx, spilled = compiled(monkeypatch, KIII(channels, plastic=plastic), architecture)
     assert "fma.rn.f32" in ptx
     assert "tf32" not in ptx
     assert spilled == 0
@@ -56,9 +56,16 @@ def test_forward_compiles_with_no_tf32_and_no_spills(monkeypatch, channels, plas
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("channels", [4, 64, 256])
 def test_backward_compiles_with_no_tf32(monkeypatch, channels, architecture):
-    ptx, _ = compiled(monkeypatch, channels, True, architecture, backward=True)
+    ptx, _ = compiled(monkeypatch, KIII(channels, plastic=True), architecture, backward=True)
     assert "fma.rn.f32" in ptx
     assert "tf32" not in ptx
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_bulb_compiles_with_no_spills(monkeypatch, backward):
+    ptx, spilled = compiled(monkeypatch, Bulb(64), 90, backward)
+    assert "fma.rn.f32" in ptx
+    assert spilled == 0
 
 
 def test_asked_for_by_name_on_the_cpu_it_raises():

@@ -6,6 +6,7 @@ import pytest
 import torch
 from comparison import assert_agree, kiii, odd
 
+from kiii_torch import Bulb
 from kiii_torch.backends import cuda, probe
 
 
@@ -34,6 +35,14 @@ def test_several_tiles_and_odd_widths(channels, batch):
 def test_per_channel_and_leapfrog(method, plastic, per_channel, frames):
     net = odd(3, plastic, method=method, per_channel=list(per_channel)).double()
     assert_agree(net, "triton", batch=5, frames=frames, ragged=frames > 1, swept=True)
+
+
+def test_a_bulb():
+    bulb, x, results = Bulb(5).double(), torch.randn(2, 3, 5).double(), []
+    for bulb.backend in ("triton", "torchdiffeq"):
+        y, _ = bulb(x)
+        results.append([y, *torch.autograd.grad(y.sin().sum(), list(bulb.parameters()))])
+    torch.testing.assert_close(*results)
 
 
 def test_held_patterns_and_streaming():

@@ -14,6 +14,7 @@ from kiii_torch.analysis.plots import (
     plot_spectrum,
     plot_traces,
 )
+from kiii_torch.analysis.resonance import Resonances, plot_resonances, resonances
 from kiii_torch.analysis.signals import Spectrum, amplitude, gamma_spectrum, spectrum
 from kiii_torch.analysis.sweeps import sweep
 
@@ -22,6 +23,7 @@ __all__ = [
     "Bifurcation",
     "FixedPoints",
     "RegimeMap",
+    "Resonances",
     "Spectrum",
     "SpectrumFit",
     "amplitude",
@@ -35,10 +37,12 @@ __all__ = [
     "plot_laterals",
     "plot_phase",
     "plot_regimes",
+    "plot_resonances",
     "plot_spectrum",
     "plot_traces",
     "plot_wiring",
     "regime_map",
+    "resonances",
     "resting_spectrum",
     "spectrum",
     "sweep",

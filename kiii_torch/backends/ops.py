@@ -37,6 +37,10 @@ def forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def _under_torch_func() -> bool:
+    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+
+
 def _split(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return Run(*arguments[:_FIELDS]), *arguments[_FIELDS:]
 
@@ -148,7 +152,7 @@ class _Integrate(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         *tensors, checkpoints = ctx.saved_tensors
         _, _, by_values, by_dense, *others = ctx.needs_input_grad
-        differentiate = _backward_op if torch.compiler.is_compiling() else _Differentiate.apply
+        differentiate = _Differentiate.apply if _under_torch_func() else _backward_op
         inputs, state, values, dense = differentiate(
             *tensors, *ctx.settings, checkpoints, *gradients[:2], by_values, by_dense
         )
@@ -176,6 +180,6 @@ def wanted(run: Run) -> list[bool]:
 
 def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
     """The trace and the final state from a fused back end, open to autograd."""
-    direct = torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active()
-    trace, final, _ = (_forward_op if direct else _Integrate.apply)(*run, backend, any(wanted(run)))
+    op = _Integrate.apply if _under_torch_func() else _forward_op
+    trace, final, _ = op(*run, backend, any(wanted(run)))
     return trace, final

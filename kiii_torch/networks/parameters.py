@@ -35,7 +35,8 @@ class Parameters(nn.Module):
         if missing := sorted(set(wiring.parameters) - set(params)):
             raise ValueError(f"params has no value for {', '.join(missing)}.")
         self.system, self._names = system, wiring.parameters
-        self._times = len(wiring.time_constants)
+        self._times = tuple(sorted(wiring.time_constants))
+        self._has_central = any(node.central for node in wiring.nodes)
         self._initial = {name: float(params[name]) for name in self._names}
         self._trainable, self._per_channel = names(trainable), system.per_channel
         self._ranges = {
@@ -160,20 +161,29 @@ class Parameters(nn.Module):
 
     def packed_values(self) -> Tensor:
         """All parameters as `Run.values`."""
-        varied = {name: self._channel_value(name) for name in self._per_channel}
-        shared = [varied[n].mean(-1) if n in varied else self.value(n) for n in self._names]
-        columns = torch.broadcast_tensors(*shared)
-        values = torch.stack(columns, -1).view(-1, len(columns))
+        names, varied, means = self._names, self._per_channel, {}
+        if varied:
+            channels = torch.stack(torch.broadcast_tensors(*map(self._channel_value, varied)), -2)
+            mean = (channels if self._has_central else channels.detach()).mean(-1)
+            means = dict(zip(varied, mean.unbind(-1)))
+        columns = torch.broadcast_tensors(
+            *(means[n] if n in means else self.value(n) for n in names)
+        )
+        values = torch.stack(columns, -1).view(-1, len(names))
         if values.dtype not in (torch.float32, torch.float64):
             raise TypeError(
                 f"The network needs float32 or float64 parameters, not {values.dtype}. Convert it "
                 "with .float(), and use torch.autocast for the layers around it."
             )
-        others, times = values.split_with_sizes([len(columns) - self._times, self._times], 1)
-        parts = [others, times.reciprocal()]
-        for name, value in varied.items():
-            is_time = name in self._names[len(columns) - self._times :]
-            parts.append((value.reciprocal() if is_time else value).expand(len(values), -1))
+        others, times = values.split_with_sizes(
+            [len(names) - len(self._times), len(self._times)], 1
+        )
+        parts = [others, times.reciprocal()] if self._times else [values]
+        if any(name in self._times for name in varied):
+            rows = zip(varied, channels.unbind(-2))
+            channels = torch.stack([1 / row if n in self._times else row for n, row in rows], -2)
+        if varied:
+            parts.append(channels.flatten(-2).expand(len(values), -1))
         return torch.cat(parts, 1)
 
     def _channel_value(self, name: str) -> Tensor:

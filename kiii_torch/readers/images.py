@@ -12,11 +12,13 @@ from torch.nn.functional import interpolate
 LONGEST_SIDE = 64
 
 
-def read_image(path: str | os.PathLike[str], grey: bool = False) -> Tensor:
+def read_image(
+    path: str | os.PathLike[str], grey: bool = False, ground: str | None = None
+) -> Tensor:
     """An image as float32 in [0, 1]: (1, H, W) if it is grey or `grey` is set, else (3, H, W).
 
-    It is turned upright by its EXIF tag. Whatever is transparent shows white, or black if the rest
-    of the image is so light that it would vanish on white.
+    It is turned upright by its EXIF tag. Whatever is transparent shows the colour `ground`. None
+    is white, or black if the rest of the image is so light that it would vanish on white.
     """
     try:
         # Given a name, Pillow maps the file into memory, and then scrambles a rotated TIFF.
@@ -35,18 +37,17 @@ def read_image(path: str | os.PathLike[str], grey: bool = False) -> Tensor:
         return torch.from_numpy(pixels)
     mode = "L" if grey or image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
-        image = _opaque(image.convert("RGBA"))
+        image = _opaque(image.convert("RGBA"), ground)
     return torch.from_numpy(
         np.atleast_3d(np.asarray(image.convert(mode), np.float32)) / 255
     ).permute(2, 0, 1)
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def _opaque(image: Image.Image, ground: str | None) -> Image.Image:
     grey, alpha = np.asarray(image.convert("LA")).transpose(2, 0, 1)
     light = alpha.any() and grey[alpha > alpha.max() // 2].min() > 200
-    return Image.alpha_composite(
-        Image.new("RGBA", image.size, "black" if light else "white"), image
-    )
+    colour = ground or ("black" if light else "white")
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
 
 
 def working_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, int]:

@@ -20,6 +20,7 @@ from kiii_torch.wiring import NOISE, RECEPTOR
 _WORK_PER_THREAD = 10_000  # Less does not pay for waking a thread.
 _LONG_WORK = 3_000_000  # More must be open to Ctrl-C.
 _PRODUCTS_PER_WORK = 28  # Vector multiply-adds of the dense product that cost as much
+_COPIES_PER_WORK = 16  # Copies between a tensor and a bank that cost as much
 _CACHE_BYTES = 2**20  # A bank that is larger falls out of a core's own cache.
 
 
@@ -47,7 +48,8 @@ class _Tiling(NamedTuple):
     samples: int
     groups: int
     padded: int
-    work: float
+    work: float  # Of one step
+    copies: tuple[int, int]  # Of one sample's frame of input, and of trace
     scratch: int
     tables: dict[object, Tensor]  # Those of the input are keyed by (noisy, adjacent columns).
 
@@ -93,6 +95,7 @@ def _program(
             groups,
             padded,
             work * layout.stages / 4 * (3 if back else 1),
+            (int(tables[False, True][:2].sum()), int(tables["trace"][:2].sum())),
             sum(sizes.values()) * lanes,
             {key: torch.from_numpy(table) for key, table in tables.items()},
         )
@@ -114,15 +117,22 @@ class _Launch:
         )
         batch, threads = len(run.state), torch.get_num_threads()
         self.tiling = tiling = min(
-            self.program.tilings, key=lambda t: _ceil_div(batch, t.samples * threads) * t.work
+            self.program.tilings,
+            key=lambda t: _ceil_div(batch, t.samples * threads) * self.tile_work(t),
         )
         tiles = _ceil_div(batch, tiling.samples)
-        work = tiles * tiling.work * run.frames * self.system.substeps
+        work = tiles * self.tile_work(tiling)
         self.threads = threads = max(1, min(threads, tiles, int(work / _WORK_PER_THREAD)))
         self.long = work / threads > _LONG_WORK
         self.bounds = [
             min(batch, tiles * i // threads * tiling.samples) for i in range(threads + 1)
         ]
+
+    def tile_work(self, tiling: _Tiling) -> float:
+        """The work of running one tile from start to end."""
+        run, (fed, traced) = self.run, tiling.copies
+        copies = tiling.samples * (fed * run.inputs.shape[1] + traced * run.trace_shape[1])
+        return tiling.work * run.frames * self.system.substeps + copies / _COPIES_PER_WORK
 
     def matrix(self, transpose: bool) -> Tensor | None:
         """The dense matrix as the kernel reads it: a row a source, padded to whole panels."""
