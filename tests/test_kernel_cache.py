@@ -74,7 +74,7 @@ def test_a_kernel_of_other_code_is_not_loaded_even_if_the_files_are_unchanged(ca
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "integrate", lambda tile: None)
         forget_loaded_kernels()
-        launch._program(KI(4).system, KI(4).system.wiring.output, 4, False, False)
+        launch._program(KI(4).system, "rk4", KI(4).system.wiring.output, 4, False, False)
     check_as_a_new_process(KI)
     assert len(list(cache.iterdir())) == 2
 

@@ -66,7 +66,7 @@ class Block(nn.Module):
 
     @torch.no_grad()
     def raise_thresholds(self) -> None:
-        """Give the rectified channels a small negative bias, so that small inputs leave them at 0."""
+        """Give the rectified channels a negative bias, so that small inputs leave them at 0."""
         if isinstance(self.encode, nn.Linear) and self.encode.bias is not None:
             self.encode.bias[: self.bulb.channels].masked_fill_(self.negative_slope == 0, -0.1)
 

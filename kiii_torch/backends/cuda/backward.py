@@ -182,7 +182,6 @@ def differentiate(
     frame_stride,
     column_stride,
     traced,
-    trace_frames,
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
@@ -204,7 +203,6 @@ def differentiate(
         rows, columns, exists, used = tile[:4]
         parameters = load_values(values + rows * values_stride, tile, VALUES)
         length = tl.load(lengths + rows, exists, 0).to(tl.int32)
-        phase = tl.load(phases + rows, exists, 0).to(tl.int32)
         source = (
             inputs + rows * sample_stride,
             frame_stride,
@@ -254,8 +252,8 @@ def differentiate(
                 done = start + count - 1 - back
                 frame = done // substeps
                 held, live = load_inputs(source, frame, length, tile)
-                row, due = trace_rows(by_trace, frame, tile, phase, stride, trace_frames, traced)
-                due = due & live & ((done + 1) % substeps == 0)
+                row, due = trace_rows(by_trace, frame, tile, phases, stride, frames, traced)
+                due = exists & due & live & ((done + 1) % substeps == 0)
                 by_recorded = load_field(row, tile, due, RECORD_NODES)[0]
                 for i in tl.static_range(len(RECORD)):
                     by_x = add_at(by_x, RECORD[i], by_recorded[i])

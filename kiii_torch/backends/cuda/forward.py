@@ -18,7 +18,6 @@ from kiii_torch.backends.cuda.network import (
 SIZES = (
     *("batch", "n", "nodes", "frames", "substeps", "stride", "values_stride", "checkpoint_count"),
     *("input_frames", "input_width", "sample_stride", "frame_stride", "column_stride", "traced"),
-    "trace_frames",
 )
 
 
@@ -49,7 +48,6 @@ def integrate(
     frame_stride,
     column_stride,
     traced,
-    trace_frames,
     NODES: tl.constexpr,
     TERMS: tl.constexpr,
     DENSE: tl.constexpr,
@@ -65,7 +63,6 @@ def integrate(
     parameters = load_values(values + rows * values_stride, tile, VALUES)
     h = tl.full((), step, initial.dtype.element_ty)
     length = tl.load(lengths + rows, exists, 0).to(tl.int32)
-    phase = tl.load(phases + rows, exists, 0).to(tl.int32)
     source = inputs + rows * sample_stride, frame_stride, column_stride, input_frames, input_width
     x, rest = load_field(initial + rows * 2 * nodes, tile, exists, NODES)
     v = load_field(rest, tile, exists, NODES)[0]
@@ -81,12 +78,12 @@ def integrate(
         x, v = advance(
             x, v, held, live, h, parameters, tile, dense, 0, NODES, TERMS, DENSE, STAGES, 0, 0
         )
-        if (done + 1) % substeps == 0:
+        if ((done + 1) % substeps == 0) & (phases is not None or (frame + 1) % stride == 0):
             recorded = ()
             for i in tl.static_range(len(RECORD)):
                 recorded += (tl.where(live, x[RECORD[i]], 0),)
-            row, due = trace_rows(trace, frame, tile, phase, stride, trace_frames, traced)
-            store_field(row, recorded, tile, due, RECORD_NODES)
+            row, due = trace_rows(trace, frame, tile, phases, stride, frames, traced)
+            store_field(row, recorded, tile, exists & due, RECORD_NODES)
 
     store_field(
         store_field(final + rows * 2 * nodes, x, tile, exists, NODES), v, tile, exists, NODES

@@ -86,7 +86,7 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
         "inputs": run.inputs,
         "values": run.values.contiguous(),
         "lengths": lengths.contiguous(),
-        "phases": torch.zeros_like(lengths) if run.phases is None else run.phases.contiguous(),
+        "phases": None if run.phases is None else run.phases.contiguous(),
         "matrix": run.state if run.dense is None else run.dense.T.contiguous(),
         "checkpoints": checkpoints,
         "step": system.step,
@@ -101,7 +101,6 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
         "input_frames": run.inputs.shape[1],
         "input_width": run.inputs.shape[2],
         **dict(zip(("sample_stride", "frame_stride", "column_stride"), run.inputs.stride())),
-        "trace_frames": run.trace_shape[1],
         "traced": run.trace_shape[2],
     }
 

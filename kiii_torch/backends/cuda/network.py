@@ -85,11 +85,17 @@ def load_inputs(source, frame, length, tile):
 
 
 @triton.jit
-def trace_rows(trace, frame, tile, phase, stride, trace_frames, traced):
-    """Where the end of a frame goes in the trace, and the samples for which it is due."""
+def trace_rows(trace, frame, tile, phases, stride, frames, traced):
+    """Where the end of a frame goes in the trace, and for which samples it is due.
+
+    Whether there are phases is decided at compile time, so other runs spend no register on them.
+    """
     rows, _, exists, _, _ = tile
-    due = exists & (frame % stride + phase + 1 == stride)
-    return trace + (rows * trace_frames + frame // stride) * traced, due
+    count = frame + 1
+    if phases is not None:
+        count += tl.load(phases + rows, exists, 0).to(tl.int32)
+        frames += stride - 1
+    return trace + (rows * (frames // stride) + frame // stride) * traced, count % stride == 0
 
 
 @triton.jit
@@ -132,7 +138,7 @@ def sigmoid(x, q):
     out = q - q * decayed
     # Near zero the differences cancel, and Q's series is more exact.
     small: tl.constexpr = 2.0**-18 if x.dtype == tl.float64 else 2.0**-8
-    out = tl.where(tl.abs(x) < small * tl.minimum(q, 1), x + x * x * (0.5 - 0.5 / q), out)
+    out = tl.where((tl.abs(x) < small) & (tl.abs(ratio) < small), x + x * x * (0.5 - 0.5 / q), out)
     by_x = tl.where((out < -1) | (x > X_MAX), 0, grown * decayed)
     by_q = tl.where(out < -1, 0, out * (1 / q) - ratio * decayed)
     return tl.where(out < -1, -1, out), by_x, by_q
