@@ -8,4 +8,4 @@ tasks:
   OSULeaf: {name: OSULeaf, epochs: 50}
   bonn_eeg: {name: bonn_eeg, first: 1024, epochs: 25}
 models: [BulbRNN, LSTM, GRU, LSTM in block, GRU in block, S4D, no network, K0, linear Q]
-adding: [BulbRNN, GRU, GRU in block, LSTM, S4D, without P]
+adding: [BulbRNN, GRU, without P]
