@@ -79,6 +79,7 @@ def test_compile_with_noise_features_and_changing_shapes():
         )
 
 
+@pytest.mark.xfail(torch.__version__ < "2.7", reason="torch 2.6 cannot narrow by a computed length")
 def test_compile_a_stream_with_a_stride():
     net, x = KIII(3), torch.rand(2, 12, 3)
     compiled, state, parts = torch.compile(net, fullgraph=True, backend="aot_eager"), None, []

@@ -75,7 +75,7 @@ class Block(nn.Module):
 
         A channel whose input is exactly zero on most frames can hold a rare event for long.
         """
-        x = x[..., : len(self.negative_slope)]
+        x = x.narrow(-1, 0, len(self.negative_slope))
         return x * torch.maximum(x.detach().sign(), self.negative_slope.to(x.dtype))
 
     def forward(

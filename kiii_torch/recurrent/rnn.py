@@ -130,7 +130,7 @@ class BulbRNN(nn.Module):
                 y, state = self.blocks[row](
                     _reversed(x, lengths) if backwards else x, start, lengths
                 )
-                h_n.append(y[:, -1] if lengths is None else y[torch.arange(len(y)), lengths - 1])
+                h_n.append(_last_frames(y, lengths))
                 c_n.append(torch.cat([state.x, state.v], 1))
                 outputs.append(_reversed(y, lengths) if backwards else y)
             x = torch.cat(outputs, 2) if self.bidirectional else outputs[0]
@@ -191,6 +191,11 @@ class BulbRNN(nn.Module):
         options = ("num_layers", "batch_first", "dropout", "bidirectional")
         chosen = "".join(f", {name}={getattr(self, name)}" for name in options)
         return f"{self.input_size}, {self.hidden_size}{chosen}"
+
+
+def _last_frames(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Each sample's own last frame."""
+    return x.select(1, -1) if lengths is None else x[torch.arange(len(x)), lengths - 1]
 
 
 def _reversed(x: Tensor, lengths: Tensor | None) -> Tensor:
