@@ -292,7 +292,7 @@ def differentiate(
         store_field(after, by_v, tile, exists, NODES)
         if TAPED > 1:
             at = by_values + rows * (VALUES[0] + VALUES[1] * n)
-            for p in tl.static_range(VALUES[0]):
+            for p in tl.static_range(tl.constexpr(VALUES[0])):
                 tl.store(at + p, tl.sum(totals[p], 1, keep_dims=True), exists)
-            for p in tl.static_range(VALUES[1]):
+            for p in tl.static_range(tl.constexpr(VALUES[1])):
                 tl.store(at + VALUES[0] + p * n + columns, totals[VALUES[0] + p], exists & used)

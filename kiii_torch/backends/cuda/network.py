@@ -64,9 +64,9 @@ def load_values(at, tile, VALUES: tl.constexpr):
     """Each sample's parameter values, and the four scales that a term can have."""
     _, columns, exists, used, n = tile
     values = ()
-    for i in tl.static_range(VALUES[0]):
+    for i in tl.static_range(tl.constexpr(VALUES[0])):
         values += (tl.load(at + i, exists, 1),)
-    for i in tl.static_range(VALUES[1]):
+    for i in tl.static_range(tl.constexpr(VALUES[1])):
         values += (tl.load(at + VALUES[0] + i * n + columns, exists & used, 1),)
     one = tl.full((), 1, values[0].dtype)
     others = tl.where(n > 1, one / tl.maximum(n - 1, 1), 0)
