@@ -27,9 +27,16 @@ def triton_works(
     if key not in _verdicts:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return True  # Neither a comparison nor torchdiffeq can be captured.
+
+        def compare() -> None:
+            # A device has one autograd thread. Under reentrant checkpointing that thread is our
+            # caller, and waits for us, so the backward pass must not be handed to it.
+            with torch.autograd.set_multithreading_enabled(False), full_precision(device):
+                _compare(*key)
+
         # A new thread is free of the caller's modes: no_grad, autocast, vmap, fake tensors.
         with ThreadPoolExecutor(1) as thread:
-            error = thread.submit(_compare_in_this_thread, *key).exception()
+            error = thread.submit(compare).exception()
         if error is not None and _is_out_of_memory(error):
             if torch.compiler.is_compiling():
                 raise error  # A compiled graph would keep the slower back end for good.
@@ -51,20 +58,6 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "ALLOC_FAILED")
     )
-
-
-def _compare_in_this_thread(
-    encoded: str,
-    method: str,
-    record: str,
-    dtype: torch.dtype,
-    device: torch.device,
-    wanted: tuple[bool, ...],
-) -> None:
-    # A device has one autograd thread. Under reentrant checkpointing that thread is our caller,
-    # and waits for us, so the backward pass must not be handed to it.
-    with torch.autograd.set_multithreading_enabled(False), full_precision(device):
-        _compare(encoded, method, record, dtype, device, wanted)
 
 
 def _compare(
