@@ -28,8 +28,7 @@ class BulbRNN(nn.Module):
         batch_first: Input and output are (batch, time, features), not (time, batch, features).
         dropout: The probability of dropout on the output of each layer but the last.
         bidirectional: Each layer also runs backwards in time, and joins the two outputs.
-        max_period: The period of the slowest KII before training, from 8 to 1e6 frames. The
-            default remembers for some thousands of frames.
+        max_period: The period of the slowest KII before training, from 8 to 1e6 frames.
         bias: Whether the linear maps and the normalisation have biases.
         proj_size: If not 0, each layer's output is projected to this many features.
         device: Where the parameters are made.
