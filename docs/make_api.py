@@ -8,6 +8,11 @@ import docstring_parser
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ("kiii_torch", "kiii_torch.features", "kiii_torch.analysis", "kiii_torch.texture")
+INTRODUCTION = """# API reference
+
+`docs/make_api.py` makes this page from the docstrings, and the tests run its examples. They assume
+`import torch`, `import numpy as np` and `from kiii_torch import *`, and that the name which they
+describe has been imported."""
 
 
 def ours(thing):
@@ -21,12 +26,23 @@ def signature(name, function):
     return f"`{name}{inspect.Signature(bare)}`"
 
 
+def items(title, entries):
+    """A list of arguments or attributes under its title, or nothing if there are none."""
+    lines = [f"- `{entry.arg_name}`: {' '.join(entry.description.split())}" for entry in entries]
+    return lines and "\n".join([f"{title}:\n", *lines])
+
+
 def text(thing):
     """A docstring as Markdown."""
     parsed = docstring_parser.parse(inspect.getdoc(thing), docstring_parser.Style.GOOGLE)
-    items = [f"- `{p.arg_name}`: {' '.join(p.description.split())}" for p in parsed.params]
-    returns = parsed.returns and f"Returns: {parsed.returns.description}"
-    parts = parsed.short_description, parsed.long_description, "\n".join(items), returns
+    parts = [
+        parsed.short_description,
+        parsed.long_description,
+        items("Arguments", [p for p in parsed.params if p.args[0] == "param"]),
+        items("Attributes", [p for p in parsed.params if p.args[0] == "attribute"]),
+        parsed.returns and f"Returns: {' '.join(parsed.returns.description.split())}",
+        *(f"Raises `{error.type_name}`: {error.description}" for error in parsed.raises),
+    ]
     examples = [f"```pycon\n{example.description}\n```" for example in parsed.examples]
     return "\n\n".join([*(part.replace("``", "`") for part in parts if part), *examples])
 
@@ -54,7 +70,7 @@ def members(kind, described):
 
 
 def page():
-    parts, described = ["# API reference\n\nMade from the docstrings by `docs/make_api.py`."], set()
+    parts, described = [INTRODUCTION], set()
     public = {m: {n: getattr(m, n) for n in sorted(m.__all__)} for m in map(import_module, MODULES)}
     classes = {t for things in public.values() for t in things.values() if inspect.isclass(t)}
     for module, things in public.items():
