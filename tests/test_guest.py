@@ -78,6 +78,26 @@ def test_a_plain_fork_after_torch_has_started_its_threads():
     assert python(code) == [str(expected)]
 
 
+@pytest.mark.parametrize("command", ["", "fit", "predict", "evaluate", "features", "iris"])
+def test_help_imports_no_heavy_library(command):
+    line = [sys.executable, "-X", "importtime", "-m", "kiii_torch", *command.split(), "--help"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {row.split()[-1] for row in result.stderr.splitlines()}
+    assert "kiii_torch.cli" in imported and not imported & {"torch", "sklearn", "scipy"}
+    assert ("--delimiter" in result.stdout) == (command not in ("", "iris"))
+
+
+def test_a_plain_import_lets_torch_load_an_exported_program(tmp_path):
+    net, x, path = KI(4), torch.ones(1, 8, 4), tmp_path / "net.pt2"
+    torch.export.save(torch.export.export(net, (x,)), path)
+    code = f"""if True:
+        import kiii_torch, torch
+        trace, state = torch.export.load({str(path)!r}).module()(torch.ones(1, 8, 4))
+        print(trace[0, -1, 0].item(), type(state).__name__)
+    """
+    assert python(code) == [str(net(x)[0][0, -1, 0].item()), "State"]
+
+
 def test_light_import_and_avx2():
     code = """if True:
         import sys, torch, kiii_torch

@@ -1,6 +1,12 @@
-"""The ``kiii`` command. Each subcommand is a typed function in the module of the same name."""
+"""The ``kiii`` command. Each subcommand is a typed function in the module of the same name.
+
+Its flags and its help come from that function's signature and docstring. So that the help, or a
+mistake in a flag, is printed at once, the function imports torch and scikit-learn in its body.
+"""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -22,6 +28,11 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Mistakes get a message and no traceback."""
+    if argv is None:  # The process is ours.
+        # Importing torch and scikit-learn makes half a million lasting objects. Searching them for
+        # garbage, often during the imports and again at exit, would take most of a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser("kiii", description="Freeman's olfactory KIII model.")
     parser.add_argument("--version", action="version", version=version("kiii_torch"))

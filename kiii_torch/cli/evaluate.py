@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from kiii_torch.cli import output, reports
-from kiii_torch.cli.models import in_blocks, load_predictor
 from kiii_torch.readers.cells import label_key, listed, to_numbers
 from kiii_torch.readers.formats import Format
-from kiii_torch.readers.matching import read_like
 
 
 def evaluate(
@@ -36,6 +34,9 @@ def evaluate(
         device: Where the network runs.
         overwrite: Replace files that this command did not write.
     """
+    from kiii_torch.cli.models import in_blocks, load_predictor
+    from kiii_torch.readers.matching import read_like
+
     if json:
         output.check_not_input(json, model, data)
         output.check_json(json, "evaluate", overwrite)

@@ -6,14 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kiii_torch import arguments, files
+from kiii_torch import files
 from kiii_torch.cli import output
-from kiii_torch.cli.models import layout_of
-from kiii_torch.estimators import KIIISeriesTransformer, KIIITransformer, load
-from kiii_torch.extraction import extract
 from kiii_torch.readers.formats import Format
-from kiii_torch.readers.matching import read_like
-from kiii_torch.readers.training import Choices, read_training
 
 
 def features(
@@ -41,6 +36,13 @@ def features(
         shard_rows: The rows in a shard. The default gives about four million values.
         device: Where the network runs. With "cuda", each rank takes its own GPU.
     """
+    from kiii_torch import arguments
+    from kiii_torch.cli.models import layout_of
+    from kiii_torch.estimators import KIIISeriesTransformer, KIIITransformer, load
+    from kiii_torch.extraction import extract
+    from kiii_torch.readers.matching import read_like
+    from kiii_torch.readers.training import Choices, read_training
+
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if device == "cuda" and "LOCAL_RANK" in os.environ:
         device = f"cuda:{os.environ['LOCAL_RANK']}"

@@ -3,25 +3,17 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from kiii_torch import arguments, files
+from kiii_torch import files
 from kiii_torch.cli import output
-from kiii_torch.cli.models import is_model_file
-from kiii_torch.cli.scoring import compare
-from kiii_torch.estimators import (
-    KIIIClassifier,
-    KIIIRegressor,
-    KIIISeriesClassifier,
-    KIIISeriesRegressor,
-)
 from kiii_torch.readers.cells import listed
-from kiii_torch.readers.columns import feature_names
 from kiii_torch.readers.formats import Format
-from kiii_torch.readers.samples import Samples
-from kiii_torch.readers.training import Choices, read_training
+
+if TYPE_CHECKING:
+    from kiii_torch.readers.samples import Samples
 
 
 def fit(
@@ -61,6 +53,12 @@ def fit(
         device: Where the network runs.
         overwrite: Replace a file that is not a model.
     """
+    from kiii_torch import arguments
+    from kiii_torch.cli.models import is_model_file, new_model
+    from kiii_torch.cli.scoring import compare
+    from kiii_torch.readers.columns import feature_names
+    from kiii_torch.readers.training import Choices, read_training
+
     output.check_not_input(out, data)
     files.replaceable(out, is_model_file, overwrite)
     if folds:
@@ -74,7 +72,7 @@ def fit(
     if samples.y.dtype == object:
         samples.y = samples.y.astype(str)
 
-    model = _new_model(samples, task).set_params(device=device, random_state=seed)
+    model = new_model(samples, task).set_params(device=device, random_state=seed)
     if hasattr(model, "novelty"):
         model.set_params(false_alarms=false_alarms)
     print(_describe_task(samples.y), flush=True)
@@ -90,16 +88,6 @@ def fit(
         print(compare(model, samples, folds, seed, shuffle))
 
 
-def _new_model(samples: Samples, task: str) -> Any:
-    quantity = samples.y.dtype.kind == "f"
-    if task == "regress" and not quantity:
-        raise ValueError("The target is not numbers. Leave out --task regress.")
-    if isinstance(samples.X, list):
-        return KIIISeriesRegressor() if quantity else KIIISeriesClassifier()
-    estimator = KIIIRegressor if quantity else KIIIClassifier
-    return estimator(image_shape=samples.layout.get("image_shape"))
-
-
 def _describe_task(y: np.ndarray) -> str:
     if y.dtype.kind == "f":
         return f"Task: regression. The target is a quantity, from {y.min():g} to {y.max():g}."
@@ -108,7 +96,7 @@ def _describe_task(y: np.ndarray) -> str:
     return f"Task: classification. {len(counts):,} classes: {classes}."
 
 
-def _describe_samples(samples: Samples) -> str:
+def _describe_samples(samples: "Samples") -> str:
     X = samples.X
     if isinstance(X, list):
         lengths = " to ".join(dict.fromkeys(f"{end(map(len, X)):,}" for end in (min, max)))

@@ -8,7 +8,6 @@ from PIL.PngImagePlugin import PngInfo
 
 from kiii_torch import files
 from kiii_torch.cli import output
-from kiii_torch.iris import draw_figures, format_tables, reproduce
 
 
 def iris(
@@ -29,6 +28,8 @@ def iris(
         figures: Also draw the counterparts of Figures 2 and 5 to 7 into this folder.
         overwrite: Replace files that this command did not write.
     """
+    from kiii_torch.iris import format_tables, reproduce
+
     if figures:
         figures.mkdir(parents=True, exist_ok=True)
         for number in "2567":
@@ -45,6 +46,8 @@ def iris(
 
 def _save_figures(folder: Path) -> None:
     """Draw the figures, and add the mark by which this command knows them again."""
+    from kiii_torch.iris import draw_figures
+
     info = PngInfo()
     info.add_text("Creator", output.signature("iris"))
     with TemporaryDirectory() as scratch:

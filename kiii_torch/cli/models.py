@@ -10,7 +10,14 @@ from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 from tqdm import tqdm
 
-from kiii_torch.estimators import load
+from kiii_torch.estimators import (
+    KIIIClassifier,
+    KIIIRegressor,
+    KIIISeriesClassifier,
+    KIIISeriesRegressor,
+    load,
+)
+from kiii_torch.readers.samples import Samples
 
 _BLOCK = 8192
 
@@ -22,6 +29,17 @@ def is_model_file(path: Path) -> bool:
             return (file.metadata() or {}).get("format") == "kiii_torch"
     except SafetensorError:
         return False
+
+
+def new_model(samples: Samples, task: str) -> Any:
+    """The estimator that suits these samples and their target."""
+    quantity = samples.y.dtype.kind == "f"
+    if task == "regress" and not quantity:
+        raise ValueError("The target is not numbers. Leave out --task regress.")
+    if isinstance(samples.X, list):
+        return KIIISeriesRegressor() if quantity else KIIISeriesClassifier()
+    estimator = KIIIRegressor if quantity else KIIIClassifier
+    return estimator(image_shape=samples.layout.get("image_shape"))
 
 
 def load_predictor(path: Path, device: str) -> tuple[Any, dict[str, Any]]:

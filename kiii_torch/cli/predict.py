@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kiii_torch import arguments
 from kiii_torch.cli import output
-from kiii_torch.cli.models import in_blocks, load_predictor
 from kiii_torch.readers.formats import Format
-from kiii_torch.readers.matching import read_like
-from kiii_torch.readers.samples import Samples
 
 _UNKNOWN = "unknown"
 
@@ -41,6 +37,11 @@ def predict(
         hop: The rows from the start of one window to that of the next. The default is the window.
         device: Where the network runs.
     """
+    from kiii_torch import arguments
+    from kiii_torch.cli.models import in_blocks, load_predictor
+    from kiii_torch.cli.windows import cut_windows
+    from kiii_torch.readers.matching import read_like
+
     estimator, layout = load_predictor(model, device)
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{model} holds a regressor, which has no probabilities.")
@@ -58,7 +59,7 @@ def predict(
         samples = read_like(data, Format(**table), layout, notes, keep=keep)
         if window is not None:
             hop = arguments.whole("hop", window if hop is None else hop)
-            samples = _windows(samples, window, hop, notes)
+            samples = cut_windows(samples, window, hop, notes)
         elif samples.frames and not samples.origins:
             notes.append(
                 f"Read {data} as one recording of {len(samples.X[0]):,} rows. To label parts of "
@@ -78,25 +79,3 @@ def predict(
         chances = in_blocks(estimator.predict_proba, samples.X).round(6)
         columns += zip((f"p({label})" for label in estimator.classes_), chances.T)
     output.write_csv(sys.stdout, [*columns, *samples.origins.items()])
-
-
-def _windows(samples: Samples, window: int, hop: int, notes: list[str]) -> Samples:
-    """Each whole window of each series, with the first and last row and time that it covers."""
-    # Arrays may be padded at the end with NaN.
-    series = [one[: len(one) - np.isnan(one[::-1]).all(1).argmin()] for one in samples.X]
-    spans = [(i, at) for i, one in enumerate(series) for at in range(0, len(one) - window + 1, hop)]
-    if not spans:
-        longest = max(map(len, series))
-        raise ValueError(f"--window is {window:,}, but the longest recording has {longest:,} rows.")
-    if short := sum(len(one) < window for one in series):
-        notes.append(f"Left out {short:,} recordings that are shorter than the window.")
-
-    origins = samples.origins
-    if not origins and len(series) > 1:
-        origins = {"series": range(1, len(series) + 1)}
-    origins = {name: [cells[i] for i, _ in spans] for name, cells in origins.items()}
-    frames = samples.frames or {"row": [np.arange(1, len(one) + 1) for one in series]}
-    for name, places in frames.items():
-        origins[f"first {name}"] = [places[i][at] for i, at in spans]
-        origins[f"last {name}"] = [places[i][at + window - 1] for i, at in spans]
-    return Samples([series[i][at : at + window] for i, at in spans], origins=origins)

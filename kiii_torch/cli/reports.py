@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn import metrics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,13 +44,14 @@ def class_scores(true: np.ndarray, predicted: np.ndarray, classes: list[str]) ->
 
 def regression_scores(true: np.ndarray, predicted: np.ndarray) -> Scores:
     """The usual errors of a regression. R^2 is None if the true values are all equal."""
+    errors = predicted - true
     return {
         "samples": len(true),
-        "r2": float(metrics.r2_score(true, predicted)) if np.ptp(true) else None,
-        "rmse": float(metrics.root_mean_squared_error(true, predicted)),
-        "mae": float(metrics.mean_absolute_error(true, predicted)),
-        "max_error": float(metrics.max_error(true, predicted)),
-        "bias": float(np.mean(predicted - true)),
+        "r2": float(1 - np.mean(errors**2) / true.var()) if np.ptp(true) else None,
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+        "mae": float(np.abs(errors).mean()),
+        "max_error": float(np.abs(errors).max()),
+        "bias": float(errors.mean()),
     }
 
 

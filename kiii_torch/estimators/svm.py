@@ -4,9 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 from kiii_torch.estimators.modelfile import stored
 
@@ -35,6 +32,10 @@ class SVM:
 
     @classmethod
     def fit(cls, features: np.ndarray, codes: np.ndarray) -> Self:
+        # These take long to import, and most programs never use this class.
+        from sklearn.preprocessing import StandardScaler
+        from sklearn.svm import SVC
+
         scaler = StandardScaler()
         x = scaler.fit_transform(features).astype(np.float64)
         gamma = float(1 / (x.shape[1] * x.var() or 1))
@@ -48,6 +49,8 @@ class SVM:
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """(rows, classes): each class's worst margin, which is positive if it beats all others."""
+        from sklearn.metrics.pairwise import rbf_kernel
+
         kernel = rbf_kernel((features - self.centre) / self.scale, self.vectors, self.gamma)
         ends, count = self.counts.cumsum()[:-1], len(self.counts)
         parts = zip(np.split(kernel, ends, 1), np.split(self.weights, ends, 1))
