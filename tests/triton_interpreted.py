@@ -5,9 +5,14 @@ import warnings
 import pytest
 import torch
 from comparison import assert_agree, kiii, odd
+from test_literal_kiii import assert_follows_the_equations
 
 from kiii_torch import Bulb
 from kiii_torch.backends import cuda, probe
+
+
+def test_the_literal_kiii():
+    assert_follows_the_equations("triton", channels=3, plastic=False, frames=1)
 
 
 def test_kiii_with_uniform_laterals():
