@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kiii_torch import K0, KI, KII, KIII, KIIIParams, Noise, analysis
 
 
-def held(level, batch=1, channels=4):
+def constant(level, batch=1, channels=4):
     return torch.full((batch, channels), level)
 
 
@@ -53,22 +53,22 @@ def test_a_wrong_sweep_is_refused(values, message):
 
 
 def test_four_channels_are_chaotic_at_0_1_and_damped_at_minus_0_5():
-    assert analysis.lyapunov(KIII(4), held(0.1)) > 10
-    assert (analysis.lyapunov(KIII(4), held(-0.5, 4)) < -20).all()
+    assert analysis.lyapunov(KIII(4), constant(0.1)) > 10
+    assert (analysis.lyapunov(KIII(4), constant(-0.5, 4)) < -20).all()
 
 
 @pytest.mark.parametrize("level", [0.5, 100.0], ids=["merged channels", "large states"])
-def test_rounding_does_not_read_as_chaos(level):
-    assert analysis.lyapunov(KIII(4), held(level, 128), starts=1).abs().max() < 5
+def test_rounding_error_is_not_mistaken_for_chaos(level):
+    assert analysis.lyapunov(KIII(4), constant(level, 128), starts=1).abs().max() < 5
 
 
 @pytest.mark.parametrize(
     ("net", "inputs"),
     [
-        (K0().double(), held(1.0, 1, 1)),
-        (KI().double(), held(0.0, 1, 1)),
-        (KII(), held(-0.5, 1, 1)),
-        (KIII(4), held(-0.5)),
+        (K0().double(), constant(1.0, 1, 1)),
+        (KI().double(), constant(0.0, 1, 1)),
+        (KII(), constant(-0.5, 1, 1)),
+        (KIII(4), constant(-0.5)),
     ],
     ids=["K0", "KI", "KII", "KIII"],
 )
@@ -79,15 +79,15 @@ def test_at_a_stable_fixed_point_the_exponent_is_the_leading_eigenvalue(net, inp
         assert (exponent / rates - 1).abs().min() < 0.01
 
 
-def test_a_twin_shares_its_noise():
-    exponent = analysis.lyapunov(K0(noise=Noise(central=1.0)).double(), held(0.0, 1, 1))
+def test_the_perturbed_trajectory_has_the_same_noise():
+    exponent = analysis.lyapunov(K0(noise=Noise(central=1.0)).double(), constant(0.0, 1, 1))
     assert exponent.item() == pytest.approx(-220, rel=0.01)
 
 
 @pytest.mark.parametrize("interval", [10, 1000])
 def test_the_interval_does_not_change_the_exponent(interval):
     damped, chaotic = analysis.lyapunov(
-        KIII(4), torch.cat([held(-0.5), held(0.1)]), interval=interval
+        KIII(4), torch.cat([constant(-0.5), constant(0.1)]), interval=interval
     )
     assert damped.item() == pytest.approx(-25.6, abs=0.1)
     assert 14 < chaotic < 24
@@ -96,11 +96,11 @@ def test_the_interval_does_not_change_the_exponent(interval):
 def test_rows_that_converge_too_fast_for_the_interval_are_measured_again():
     rates = torch.tensor([0.002, 0.5, 0.02, 1.0])
     net = analysis.sweep(K0(params={"b": 2.0}), a=rates)
-    exponents = analysis.lyapunov(net, held(1.0, 1, 1), duration=400, interval=500, starts=3)
+    exponents = analysis.lyapunov(net, constant(1.0, 1, 1), duration=400, interval=500, starts=3)
     torch.testing.assert_close(exponents, -1000 * rates, rtol=0.02, atol=0)
 
 
-def test_the_median_passes_over_a_rare_attractor_and_the_starts_show_it():
+def test_the_median_ignores_a_rare_attractor_that_per_start_shows():
     inputs = torch.tensor([[0.09, 0.1, 0.11, 0.12]]).expand(10, -1)
     each = analysis.lyapunov(KIII(4), inputs, per_start=True)
     medians = analysis.lyapunov(KIII(4), inputs)
@@ -112,24 +112,28 @@ def test_the_median_passes_over_a_rare_attractor_and_the_starts_show_it():
 def test_starts_that_run_in_turn_equal_starts_that_run_together(monkeypatch):
     def exponents():
         net = analysis.sweep(KIII(4, noise=Noise()), w_mg=[-2.0, -2.5])
-        return analysis.lyapunov(net, held(0.1), duration=50, warmup=50, starts=3, per_start=True)
+        return analysis.lyapunov(
+            net, constant(0.1), duration=50, warmup=50, starts=3, per_start=True
+        )
 
     together = exponents()
-    monkeypatch.setattr(analysis.chaos, "_BLOCK", 1)
+    monkeypatch.setattr(analysis.exponents, "_BATCH_STATES", 1)
     assert torch.equal(exponents(), together)
     assert len(together.unique()) == 6
 
 
 def test_an_exponent_depends_on_its_seed_and_not_on_later_rows():
     def exponents(batch, seed):
-        return analysis.lyapunov(KIII(4), held(0.1, batch), duration=200, warmup=100, seed=seed)
+        return analysis.lyapunov(KIII(4), constant(0.1, batch), duration=200, warmup=100, seed=seed)
 
     assert torch.equal(exponents(2, 0), exponents(3, 0)[:2])
     assert not torch.equal(exponents(2, 0), exponents(2, 1))
 
 
 def test_all_three_fixed_points_of_a_strong_ki_are_found():
-    points = analysis.fixed_points(KI(params={"w_12": 2.0, "w_21": 2.0}).double(), held(0.0, 2, 1))
+    points = analysis.fixed_points(
+        KI(params={"w_12": 2.0, "w_21": 2.0}).double(), constant(0.0, 2, 1)
+    )
     assert points.row.tolist() == [0, 0, 0, 1, 1, 1]
     x, order = points.x[:3, 0].sort()
     assert x[1:].tolist() == pytest.approx([0, 10], abs=1e-8)
@@ -162,7 +166,7 @@ def test_a_bifurcation_diagram_shows_rest_and_then_a_limit_cycle():
 
 def test_a_bifurcation_diagram_leaves_unstable_symmetric_orbits():
     # At this input, rounding puts about one run in twelve on such an orbit.
-    net, inputs, states = KIII(4), held(0.5, 96), []
+    net, inputs, states = KIII(4), constant(0.5, 96), []
     net.register_forward_hook(lambda _, x, y: states.append(y[1]))
     analysis.bifurcation(net, input=inputs[:, 0])
 
@@ -205,8 +209,8 @@ def test_a_regime_map_keeps_no_trace_and_runs_under_twice_its_length():
 
 ANALYSES = {
     "sweep": lambda net: analysis.sweep(net, w_mg=[-1.0, -2.0]).w_mg,
-    "lyapunov": lambda net: analysis.lyapunov(net, held(0.1).to(net.a), duration=50, warmup=0),
-    "fixed_points": lambda net: analysis.fixed_points(net, held(-0.5).to(net.a), starts=2).x,
+    "lyapunov": lambda net: analysis.lyapunov(net, constant(0.1).to(net.a), duration=50, warmup=0),
+    "fixed_points": lambda net: analysis.fixed_points(net, constant(-0.5).to(net.a), starts=2).x,
     "bifurcation": lambda net: analysis.bifurcation(net, a=[0.2], warmup=0).peaks,
     "regime_map": lambda net: analysis.regime_map(net, a=[0.2], b=[0.7], duration=50).exponents,
     "resting_spectrum": lambda net: analysis.resting_spectrum(net, 100).power,
@@ -230,15 +234,15 @@ def test_an_analysis_repeats_and_changes_nothing(name, device):
     ("call", "message"),
     [
         (lambda net: analysis.lyapunov(net, torch.zeros(4)), "batch, channels"),
-        (lambda net: analysis.lyapunov(net, held(math.nan)), "NaN"),
-        (lambda net: analysis.lyapunov(net, held(1e4), duration=10), "double"),
-        (lambda net: analysis.lyapunov(K0(4, dt=100), held(1.0)), "shorter dt"),
-        (lambda net: analysis.lyapunov(net, held(0.0), starts=0), "starts"),
-        (lambda net: analysis.lyapunov(net, held(0.0), duration=0), "duration"),
-        (lambda net: analysis.lyapunov(net, held(0.0), duration=1e12), "duration"),
-        (lambda net: analysis.lyapunov(analysis.sweep(net, a=[1, 2]), held(0.0, 3)), "2 rows"),
-        (lambda net: analysis.fixed_points(net, held(0.0, 0)), "no rows"),
-        (lambda net: analysis.fixed_points(KIII(500), held(0.0, 1, 500)), "2,048"),
+        (lambda net: analysis.lyapunov(net, constant(math.nan)), "NaN"),
+        (lambda net: analysis.lyapunov(net, constant(1e4), duration=10), "double"),
+        (lambda net: analysis.lyapunov(K0(4, dt=100), constant(1.0)), "shorter dt"),
+        (lambda net: analysis.lyapunov(net, constant(0.0), starts=0), "starts"),
+        (lambda net: analysis.lyapunov(net, constant(0.0), duration=0), "duration"),
+        (lambda net: analysis.lyapunov(net, constant(0.0), duration=1e12), "duration"),
+        (lambda net: analysis.lyapunov(analysis.sweep(net, a=[1, 2]), constant(0.0, 3)), "2 rows"),
+        (lambda net: analysis.fixed_points(net, constant(0.0, 0)), "no rows"),
+        (lambda net: analysis.fixed_points(KIII(500), constant(0.0, 1, 500)), "2,048"),
         (lambda net: analysis.sweep(net, a=[1, 2]).params, "sweep"),
         (lambda net: analysis.bifurcation(net, a=[1] * 9999, duration=1e5), "limit"),
         (lambda net: analysis.bifurcation(net), "exactly 1"),

@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from kiii_torch import K0, KI, KII, KIII, KSet, Link, Node, Noise, Wiring, analysis
-from kiii_torch.analysis.layout import RADIUS, arrange
+from kiii_torch.analysis.diagram_geometry import RADIUS, arrange
 
 
 @pytest.fixture
@@ -79,12 +79,12 @@ def test_laterals_are_drawn_with_their_targets_as_rows(ax):
 @pytest.mark.parametrize("kind", [K0, KI, KII, KIII])
 def test_every_link_is_drawn_and_none_crosses_a_node(kind):
     wiring = kind(2).wiring
-    layout = arrange(wiring, noise=True)
-    places = np.array(list(layout.places.values()))
-    assert set(layout.curves) == set(wiring.links)
-    for link, curve in layout.curves.items():
-        assert abs(curve[:, None] - places).min() > RADIUS
-        assert abs(curve[-1] - layout.places[link.target]) < 1.3 * RADIUS
+    geometry = arrange(wiring, noise=True)
+    positions = np.array(list(geometry.positions.values()))
+    assert set(geometry.curves) == set(wiring.links)
+    for link, curve in geometry.curves.items():
+        assert abs(curve[:, None] - positions).min() > RADIUS
+        assert abs(curve[-1] - geometry.positions[link.target]) < 1.3 * RADIUS
 
 
 def test_the_diagram_follows_the_wiring_and_the_signs_of_the_weights(ax):

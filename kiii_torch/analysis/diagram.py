@@ -6,8 +6,8 @@ import numpy as np
 
 from kiii_torch import arguments
 from kiii_torch.analysis import trials
-from kiii_torch.analysis.layout import RADIUS, arrange
-from kiii_torch.analysis.plots import axes
+from kiii_torch.analysis.diagram_geometry import RADIUS, arrange
+from kiii_torch.analysis.plots import get_axes
 from kiii_torch.networks import KSet
 from kiii_torch.wiring import Link
 
@@ -33,28 +33,37 @@ def _sign(net: KSet, link: Link) -> int:
 
 
 def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
-    """A network's nodes and links: excitatory in red, inhibitory in blue, and lateral dashed.
+    """Draw a network's nodes and links: excitatory in red, inhibitory in blue, lateral dashed.
 
-    One channel stands for all. The input is R. The layout is automatic, for up to 300 links.
+    The diagram shows one channel and the central nodes. The input is called R.
+
+    Args:
+        net: Any K-set whose wiring has up to 300 links.
+        ax: The matplotlib Axes to draw on. None makes a new figure.
+
+    Example:
+        >>> ax = analysis.plot_wiring(KII())
+        >>> [text.get_text() for text in ax.texts]
+        ['R', 'M1', 'M2', 'G1', 'G2']
     """
     from matplotlib.lines import Line2D
     from matplotlib.patches import Circle, FancyBboxPatch, Patch, Polygon
 
     trials.template(net)
     arguments.whole("For a diagram, the number of links", len(net.wiring.links), 0, _MAX_LINKS)
-    places, blocks, curves = arrange(net.wiring, noise=net.noise is not None)
-    points = np.concatenate([list(places.values()), *curves.values()])
+    positions, blocks, curves = arrange(net.wiring, noise=net.noise is not None)
+    points = np.concatenate([list(positions.values()), *curves.values()])
     margin = np.array([max(0.45, 2.7 - np.ptp(points.real) / 2), 0.45])
     low, high = _xy(points).min(0) - margin, _xy(points).max(0) + margin
     wide = high[0] - low[0] > 10
     low[1] -= 0.4 if wide else 0.9  # Room for the legend
-    ax = axes(ax, tuple(0.9 * (high - low)), aspect="equal")
+    ax = get_axes(ax, tuple(0.9 * (high - low)), aspect="equal")
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set_axis_off()
 
     for block in blocks:
         if len(block) > 1:
-            corners = _xy(np.array([places[name] for name in block]))
+            corners = _xy(np.array([positions[name] for name in block]))
             width, height = np.ptp(corners, axis=0)
             box = FancyBboxPatch(corners.min(0), width, height, "round,pad=0.38", color="#f3f3f3")
             ax.add_patch(box)
@@ -70,8 +79,8 @@ def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
     kinds = {
         n.name: delay if n.delay else central if n.central else local for n in net.wiring.nodes
     }
-    for name, place in places.items():
-        centre = place.real, place.imag
+    for name, position in positions.items():
+        centre = position.real, position.imag
         if name in kinds:
             fill = _FILLS[kinds[name]]
             ax.add_patch(Circle(centre, RADIUS, facecolor=fill, edgecolor="#333333", zorder=3))

@@ -13,19 +13,19 @@ from kiii_torch.backends.reference import vector_field
 from kiii_torch.networks import KSet
 
 _MAX_NODES = 2048
-_BLOCK = 2**21  # Entries of the Jacobians that are in memory at once
-_LEVELS = (0.0, 4.0, 0.0, -2.0)  # Starts lie around Q's steep part, its top and its floor.
-_ITERATIONS, _HALVINGS, _TOLERANCE, _DISTINCT = 60, 8, 1e-10, 1e-5
+_JACOBIAN_ENTRIES = 2**21  # This many are in memory at once.
+_START_LEVELS = (0.0, 4.0, 0.0, -2.0)  # These lie where Q is steep, and where it is flat.
+_ITERATIONS, _HALVINGS, _TOLERANCE, _MIN_DISTANCE = 60, 8, 1e-10, 1e-5
 
 
 class FixedPoints(NamedTuple):
-    """The fixed points that were found for a batch, row after row, the most stable first.
+    """The result of `fixed_points`, sorted by batch row and then with the most stable first.
 
     Attributes:
-        row: (points,): the batch row that each belongs to. A row can have several, or none.
-        x: (points, nodes), in float64. ``net.columns`` says where each node lies.
-        eigenvalues: (points, 2 * nodes), complex, in 1/s, by falling real part. The imaginary
-            part over 2 pi is a frequency in Hz.
+        row: The batch row of each point, as (points,). A row can have several points, or none.
+        x: The states, as (points, nodes) in float64. ``net.columns`` says where each node lies.
+        eigenvalues: Those of the Jacobian at each point, as (points, 2 * nodes) in 1/s, with the
+            largest real part first. An imaginary part divided by 2 pi is a frequency in Hz.
     """
 
     row: Tensor
@@ -34,7 +34,7 @@ class FixedPoints(NamedTuple):
 
     @property
     def stable(self) -> Tensor:
-        """(points,): whether every eigenvalue has a negative real part."""
+        """For each point, whether all of its eigenvalues have negative real parts."""
         return self.eigenvalues[:, 0].real < 0
 
 
@@ -48,8 +48,8 @@ class _Equations(NamedTuple):
     def rows(self, index: Tensor) -> "_Equations":
         return _Equations(self.net, self.values[index], self.inputs[index])
 
-    def slope(self) -> Callable[[Tensor], Tensor]:
-        """The function from (rows, 2, nodes) states to their slopes."""
+    def derivative(self) -> Callable[[Tensor], Tensor]:
+        """The function from (rows, 2, nodes) states to their time derivatives."""
         dense = self.net.dense_lateral().double() if self.net.system.plastic else None
         field = vector_field(self.net.system, self.values, dense)
         return lambda state: field(self.inputs, state)
@@ -65,14 +65,14 @@ def _jacobian(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _newton(equations: _Equations, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each row ends up, and whether that is a fixed point."""
+    """Newton's method with step halving: each row's last iterate, and whether it converged."""
     x, active = x.clone(), torch.arange(len(x), device=x.device)
     found = torch.zeros_like(active, dtype=torch.bool)
     for _ in range(_ITERATIONS):
-        slope, here = equations.rows(active).slope(), x[active]
+        derivative, here = equations.rows(active).derivative(), x[active]
 
-        def residual(x: Tensor, slope: Callable[[Tensor], Tensor] = slope) -> Tensor:
-            return slope(_at_rest(x))[:, 1]
+        def residual(x: Tensor, derivative: Callable[[Tensor], Tensor] = derivative) -> Tensor:
+            return derivative(_at_rest(x))[:, 1]
 
         error = residual(here)
         step = torch.linalg.solve_ex(_jacobian(residual, here), -error).result.nan_to_num(0, 0, 0)
@@ -87,41 +87,49 @@ def _newton(equations: _Equations, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eigenvalues(equations: _Equations, x: Tensor) -> Tensor:
-    slope = equations.slope()
-    matrix = _jacobian(lambda s: slope(s.unflatten(1, (2, -1))).flatten(1), _at_rest(x).flatten(1))
+    derivative = equations.derivative()
+    matrix = _jacobian(
+        lambda s: derivative(s.unflatten(1, (2, -1))).flatten(1), _at_rest(x).flatten(1)
+    )
     values = 1000 * torch.linalg.eigvals(matrix)
     return values.gather(1, values.real.argsort(dim=1, descending=True, stable=True))
 
 
 def _starts(net: KSet, inputs: Tensor, starts: int, seed: int) -> Tensor:
-    """(batch, starts, nodes): the centre of a run, zero, and random states of several sizes."""
+    """Newton's first guesses, (batch, starts, nodes): a run's mean, zero, and random states."""
     state = trials.advance(net, inputs, trials.random_start(net, inputs, seed), round(500 / net.dt))
-    centre, samples = torch.zeros_like(state.x), 64
+    mean, samples = torch.zeros_like(state.x), 64
     for _ in range(samples):
         state = trials.advance(net, inputs, state, max(1, round(3 / net.dt)))
-        centre += state.x / samples
-    spread = torch.linspace(0, 3, starts).to(centre)[:, None]
-    level = centre.new_tensor(_LEVELS).repeat(starts)[:starts, None]
-    x = level + spread * trials.normal(centre, seed, (2,), starts, centre.shape[1])
-    return torch.cat([centre[:, None], x[: starts - 1].expand(len(centre), -1, -1)], 1).double()
+        mean += state.x / samples
+    spread = torch.linspace(0, 3, starts).to(mean)[:, None]
+    level = mean.new_tensor(_START_LEVELS).repeat(starts)[:starts, None]
+    x = level + spread * trials.normal(mean, seed, (2,), starts, mean.shape[1])
+    return torch.cat([mean[:, None], x[: starts - 1].expand(len(mean), -1, -1)], 1).double()
 
 
 @torch.no_grad()
 def fixed_points(
     net: KSet, receptor_input: Tensor, *, starts: int = 16, seed: int = 0
 ) -> FixedPoints:
-    """The states at which a network would stay under a held input without noise, stable or not.
+    """The states at which a network stays under a constant input without noise, stable or not.
 
-    Newton's method runs from the centre of a simulated trajectory, from zero, and from random
+    Newton's method runs from the mean of a simulated trajectory, from zero, and from random
     states. Every point that is returned is a fixed point, but more starts may find more. The cost
     grows with the cube of the number of nodes, of which there can be 2,048. Apple's MPS has no
     float64, so for a network on it the work and the result are on the CPU.
 
     Args:
-        net: Any K-set, or a sweep.
-        receptor_input: (batch, channels). One row can serve a whole sweep.
-        starts: How many starts for each row.
-        seed: Of the starts.
+        net: Any K-set, which may be a `sweep`.
+        receptor_input: The constant input, as (batch, channels). A sweep also takes a single row
+            for all of its rows.
+        starts: The number of starting states for each row.
+        seed: The seed of the starting states.
+
+    Example:
+        >>> bistable = KI(params={"w_12": 2.0, "w_21": 2.0})
+        >>> analysis.fixed_points(bistable, torch.zeros(1, 1)).stable
+        tensor([ True,  True, False])
     """
     inputs = trials.held(net, receptor_input)
     if inputs.is_mps:
@@ -131,13 +139,16 @@ def fixed_points(
     if not len(inputs):
         raise ValueError("The input has no rows. Give at least one.")
     values = net.packed_values().double().expand(len(inputs), -1)
-    equations, block = _Equations(net, values, inputs.double()), max(1, _BLOCK // nodes**2)
+    equations, block = (
+        _Equations(net, values, inputs.double()),
+        max(1, _JACOBIAN_ENTRIES // nodes**2),
+    )
 
     row = torch.arange(len(inputs), device=inputs.device).repeat_interleave(starts)
     x = _starts(net, inputs, starts, seed).flatten(0, 1)
     ends = [_newton(equations.rows(r), part) for r, part in zip(row.split(block), x.split(block))]
     x, found = (torch.cat(parts).unflatten(0, (-1, starts)) for parts in zip(*ends))
-    same = torch.cdist(x, x, p=torch.inf) < _DISTINCT * (1 + x.norm(dim=2, keepdim=True))
+    same = torch.cdist(x, x, p=torch.inf) < _MIN_DISTANCE * (1 + x.norm(dim=2, keepdim=True))
     row, start = (found & ~(same & found[:, None]).tril(-1).any(2)).nonzero(as_tuple=True)
     x = x[row, start]
     if not len(x):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from kiii_torch.analysis.plots import axes
+from kiii_torch.analysis.plots import get_axes
 from kiii_torch.recurrent import Bulb, BulbRNN
 
 if TYPE_CHECKING:
@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 class Resonances(NamedTuple):
-    """The least damped oscillation of each channel at rest.
+    """The result of `resonances`: the least damped oscillation of each channel at rest.
 
     Attributes:
-        frequency: (blocks, channels), in cycles a frame.
-        damping: (blocks, channels): the rate at which its amplitude decays, per frame.
+        frequency: Its frequency in cycles per frame, as (blocks, channels). A `BulbRNN` has one
+            block for each layer and direction.
+        damping: The rate at which its amplitude decays per frame, as (blocks, channels).
     """
 
     frequency: Tensor
@@ -27,7 +28,17 @@ class Resonances(NamedTuple):
 
 
 def resonances(rnn: BulbRNN) -> Resonances:
-    """Each channel's resonance, from the eigenvalues of one step of the layer's own integrator."""
+    """The resonant frequency and the damping of each channel of a `BulbRNN`.
+
+    They come from the eigenvalues of one step of the layer's integrator, linearised at rest.
+
+    Args:
+        rnn: The layer, trained or not.
+
+    Example:
+        >>> analysis.resonances(BulbRNN(3, 16, num_layers=2)).frequency.shape
+        torch.Size([2, 8])
+    """
     if not isinstance(rnn, BulbRNN):
         raise TypeError(
             f"resonances takes a BulbRNN, not {type(rnn).__name__}. Use fixed_points for a K-set."
@@ -41,7 +52,7 @@ def resonances(rnn: BulbRNN) -> Resonances:
 
 @torch.no_grad()
 def _step_matrices(bulb: Bulb) -> Tensor:
-    """For each channel, the matrix that takes a small state of its KII one frame on."""
+    """For each channel, the matrix that advances a small state of its KII by one frame."""
     bulb, small = deepcopy(bulb).cpu().double(), 1e-9
     nodes, size = len(bulb.wiring.nodes), 2 * len(bulb.wiring.nodes)
     # Row i starts with the i-th state variable displaced, in every channel at once.
@@ -53,9 +64,17 @@ def _step_matrices(bulb: Bulb) -> Tensor:
 
 
 def plot_resonances(rnn: BulbRNN, ax: "Axes | None" = None) -> "Axes":
-    """Each channel's frequency and damping. Before training, both lie near straight lines."""
+    """Plot the `resonances` of a `BulbRNN`. Before training, they lie near straight lines.
+
+    Args:
+        rnn: The layer, trained or not.
+        ax: The matplotlib Axes to draw on. None makes a new figure.
+
+    Example:
+        >>> ax = analysis.plot_resonances(BulbRNN(3, 16))
+    """
     found = resonances(rnn)
-    ax = axes(ax, xlabel="channel", ylabel="per frame", yscale="log")
+    ax = get_axes(ax, xlabel="channel", ylabel="per frame", yscale="log")
     for row, (frequency, damping) in enumerate(zip(*found)):
         ax.plot(frequency, "o", color=f"C{row}", markersize=4, label=f"frequency, block {row}")
         ax.plot(damping, "x", color=f"C{row}", markersize=4, label=f"damping, block {row}")
