@@ -36,6 +36,42 @@ def test_dct(width, height, data):
     np.testing.assert_allclose(DCT(2, keep)(x), both, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(2, 67, 777), (900, 9, 12), (2, 1, 1009)])
+@pytest.mark.parametrize("dims", [1, 2])
+def test_every_way_to_the_dct_and_to_its_derivatives(dims, shape, dtype):
+    def close(found, expected):
+        np.testing.assert_allclose(found.detach(), expected, atol=200 * torch.finfo(dtype).eps)
+
+    layer, options = DCT(dims), {"axes": range(-dims, 0), "norm": "ortho"}
+    x, other = torch.randn(2, *shape, dtype=dtype)
+    expected, inverse = fft.dctn(x.numpy(), **options), fft.idctn(other.numpy(), **options)
+    close(layer(x.mT.contiguous().mT), expected)
+    close(torch.func.vmap(layer)(x), expected)
+    close(torch.func.jvp(layer, (other,), (x,))[1], expected)
+    close(torch.func.vjp(layer, x)[1](other)[0], inverse)
+    close(torch.autograd.grad(layer(x.requires_grad_()), x, other)[0], inverse)
+
+
+def test_dct_under_every_mode_of_autograd():
+    x = torch.randn(2, 37, dtype=torch.float64, requires_grad=True)
+    options = {"fast_mode": True, "check_batched_grad": True}
+    assert torch.autograd.gradcheck(DCT(keep=30), x, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(DCT(keep=30), x, **options)
+
+
+@pytest.mark.parametrize("keep", [4, None])
+def test_dct_compiles_and_exports_for_any_batch(keep):
+    layer, x = DCT(keep=keep), torch.randn(3, 77, requires_grad=True)
+    program = torch.export.export(layer, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    for other in (torch.compile(layer, fullgraph=True, backend="aot_eager"), program.module()):
+        x = torch.randn(5, 77, requires_grad=True)
+        found, expected = (
+            (y, *torch.autograd.grad(y[:, 1].sum(), x)) for y in (other(x), layer(x))
+        )
+        torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("transform", ["dct", "idft"])
 @pytest.mark.parametrize("frames", [75, 300])
 @pytest.mark.parametrize("keep", [4, 70, None])

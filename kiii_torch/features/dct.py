@@ -1,61 +1,38 @@
-"""The orthonormal DCT-II: Eq. 9 to 11 of Obayashi et al. (2016), with its missing factor of pi."""
+"""The orthonormal DCT-II: Eq. 9 to 11 of Obayashi et al. (2016), with its missing factor of pi.
+
+    X[k] = sqrt((1 if k == 0 else 2) / N) * sum(x[n] * cos(pi * (2 n + 1) * k / (2 N)) for n < N)
+
+A few coefficients come from a matrix product. More come from SciPy on the CPU, where torch's FFT is
+slow for lengths with a large prime factor, and from torch's FFT elsewhere.
+"""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kiii_torch import arguments
+from kiii_torch.backends.ops import forward_mode
 from kiii_torch.features import inputs
 from kiii_torch.precision import matmul
 
 FEW_COEFFICIENTS = 64
-"""Up to this many coefficients, a matrix product is faster than an FFT."""
+"""Up to this many coefficients, a matrix product is faster than the steps around torch's FFT."""
 
-
-def cosines(places: Tensor, keep: int, period: int, like: Tensor) -> Tensor:
-    """``cos(2 pi place k / period)`` for k < keep, as (places, keep). The modulo is exact."""
-    turns = places[:, None] * torch.arange(keep, device=like.device) % period
-    return torch.cos(turns.to(like.dtype) * (2 * math.pi / period))
-
-
-def _norms(size: int, keep: int, like: Tensor) -> Tensor:
-    first = torch.arange(keep, device=like.device) == 0
-    return ((2 - first.to(like.dtype)) / size).sqrt()
-
-
-def dct_matrix(size: int, keep: int, like: Tensor) -> Tensor:
-    """(size, keep): multiplying by it gives the leading coefficients."""
-    places = 2 * torch.arange(size, device=like.device) + 1
-    return cosines(places, keep, 4 * size, like) * _norms(size, keep, like)
-
-
-def dct(x: Tensor, keep: int | None = None) -> Tensor:
-    """The leading `keep` coefficients, or all, of the DCT over the last axis."""
-    size = x.shape[-1]
-    keep = size if keep is None else keep
-    if keep <= FEW_COEFFICIENTS or x.numel() == 0:
-        return matmul(x, dct_matrix(size, keep, x))
-    # Makhoul (1980): the even samples, then the odd ones backwards, need only a real FFT.
-    twice = 2 * torch.arange(size, device=x.device)
-    order = torch.minimum(twice, 2 * size - 1 - twice)
-    spectrum = torch.fft.rfft(x.gather(-1, order.expand_as(x)))
-    angle = torch.arange(size // 2 + 1, device=x.device, dtype=x.dtype) * (-math.pi / (2 * size))
-    turned = torch.view_as_real(spectrum * torch.polar(_norms(size, size // 2 + 1, x), angle))
-    # Coefficient k is the real part of bin k or, past the middle, minus the other of bin size - k.
-    low = twice[:keep] <= size
-    parts = torch.where(low, twice[:keep], 2 * size + 1 - twice[:keep])
-    return turned.flatten(-2).gather(-1, parts.expand(*x.shape[:-1], keep)) * (2 * low - 1).to(
-        x.dtype
-    )
+_SMALL = 2**16  # Fewer values than this do not repay starting threads or building a matrix.
 
 
 class DCT(nn.Module):
-    """The orthonormal DCT-II, as ``scipy.fft.dctn(norm="ortho")``, over the last axes.
+    """The orthonormal DCT-II over the last axes, as ``scipy.fft.dctn(norm="ortho")`` computes it.
 
     Args:
-        dims: 1 for the last axis, 2 for the last two.
-        keep: How many leading coefficients to keep along each. None keeps all.
+        dims: 1 to transform the last axis, or 2 for the last two.
+        keep: How many leading coefficients to keep along each of those axes. None keeps all.
+
+    Example:
+        >>> DCT(dims=2, keep=3)(torch.rand(10, 28, 28)).shape
+        torch.Size([10, 3, 3])
     """
 
     def __init__(self, dims: int = 1, keep: int | None = None) -> None:
@@ -65,16 +42,99 @@ class DCT(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x, least = inputs.floating(x), self.keep or 1
-        if x.ndim < self.dims or any(size < least for size in x.shape[-self.dims :]):
+        if x.ndim < self.dims or x.shape[-1] < least or x.shape[-self.dims] < least:
             raise ValueError(
                 f"This DCT needs at least {least} values along each of the last {self.dims} axes, "
                 f"but the shape is {tuple(x.shape)}. Lower keep, or check the order of the axes."
             )
-        return inputs.in_blocks(self._transform, x) if x.ndim > self.dims else self._transform(x)
-
-    def _transform(self, x: Tensor) -> Tensor:
-        x = dct(x, self.keep)
-        return x if self.dims == 1 else dct(x.mT, self.keep).mT
+        return dct(x, self.keep, self.dims)
 
     def extra_repr(self) -> str:
         return f"dims={self.dims}, keep={self.keep}"
+
+
+def dct(x: Tensor, keep: int | None = None, dims: int = 1) -> Tensor:
+    """The leading `keep` coefficients, or all, of the DCT over the last one or two axes."""
+    if not _suits_scipy(x, keep or max(x.shape[-1], x.shape[-dims])):
+        x = _torch_dct(x, keep)
+        return x if dims == 1 else _torch_dct(x.mT, keep).mT
+    x = _scipy_op(x, dims, False)
+    return x if keep is None else x[(..., *[slice(keep)] * dims)].contiguous()
+
+
+def cosines(positions: Tensor, keep: int, period: int, like: Tensor) -> Tensor:
+    """``cos(2 pi position k / period)`` for k < keep, as (positions, keep)."""
+    phases = positions[:, None] * torch.arange(keep, device=like.device) % period  # This is exact.
+    return torch.cos(phases.to(like.dtype) * (2 * math.pi / period))
+
+
+def dct_matrix(size: int, keep: int, like: Tensor) -> Tensor:
+    """The (size, keep) matrix whose product with a row gives its leading coefficients."""
+    positions = 2 * torch.arange(size, device=like.device) + 1
+    return cosines(positions, keep, 4 * size, like) * _norms(size, keep, like)
+
+
+def _norms(size: int, keep: int, like: Tensor) -> Tensor:
+    first = torch.arange(keep, device=like.device) == 0
+    return ((2 - first.to(like.dtype)) / size).sqrt()
+
+
+def _torch_dct(x: Tensor, keep: int | None) -> Tensor:
+    """The DCT over the last axis in plain torch, which runs on any device and in any transform."""
+    size = x.shape[-1]
+    keep = size if keep is None else keep
+    if keep <= FEW_COEFFICIENTS or x.numel() == 0:
+        return matmul(x, dct_matrix(size, keep, x))
+    # Makhoul (1980): the even samples, then the odd ones backwards, need only a real FFT.
+    twice = 2 * torch.arange(size, device=x.device)
+    order = torch.minimum(twice, 2 * size - 1 - twice)
+    spectrum = torch.fft.rfft(x.gather(-1, order.expand_as(x)))
+    angle = torch.arange(size // 2 + 1, device=x.device, dtype=x.dtype) * (-math.pi / (2 * size))
+    rotated = torch.view_as_real(spectrum * torch.polar(_norms(size, size // 2 + 1, x), angle))
+    # Coefficient k is the real part of bin k or, past the middle, minus the imaginary part of bin
+    # size - k.
+    low = twice[:keep] <= size
+    parts = torch.where(low, twice[:keep], 2 * size + 1 - twice[:keep])
+    signs = (2 * low - 1).to(x.dtype)
+    return rotated.flatten(-2).gather(-1, parts.expand(*x.shape[:-1], keep)) * signs
+
+
+def _suits_scipy(x: Tensor, keep: int) -> bool:
+    """Whether SciPy can take this call, and would be faster than a matrix product."""
+    if not x.is_cpu or forward_mode() or torch._C._are_functorch_transforms_active():
+        return False
+    if keep * x.element_size() > 128:
+        return True
+    # A branch on the size of the batch would tie a compiled graph to that size.
+    return not torch.compiler.is_compiling() and x.numel() < _SMALL + 16 * keep * x.shape[-1]
+
+
+def _scipy_dct(x: Tensor, dims: int, inverse: bool) -> Tensor:
+    import scipy.fft  # Importing the package must not import SciPy.
+
+    values, kind = x.numpy(force=True), 3 if inverse else 2
+    workers = torch.get_num_threads() if values.size >= _SMALL else 1
+    for axis in range(-dims, 0):
+        is_own_copy = axis > -dims
+        values = scipy.fft.dct(values, kind, None, axis, "ortho", is_own_copy, workers)
+    return torch.from_numpy(values)
+
+
+def _remember_settings(ctx: Any, inputs: tuple[Tensor, int, bool], output: Tensor) -> None:
+    _, ctx.dims, ctx.inverse = inputs
+
+
+def _gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    """The transform is orthonormal, so its transpose is its inverse."""
+    return _scipy_op(gradient, ctx.dims, not ctx.inverse), None, None
+
+
+# As an operator, the call to SciPy can be differentiated, compiled and exported.
+_library = torch.library.Library("kiii_torch", "FRAGMENT")
+_library.define("dct(Tensor x, int dims, bool inverse) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+_scipy_op = torch.ops.kiii_torch.dct.default
+_library.impl(_scipy_op, _scipy_dct, "CPU")
+torch.library.register_fake(_scipy_op, lambda x, *_: x.new_empty(x.shape), lib=_library)
+torch.library.register_autograd(
+    _scipy_op, _gradient, setup_context=_remember_settings, lib=_library
+)

@@ -11,7 +11,7 @@ from kiii_torch import arguments
 def floating(x: Tensor) -> Tensor:
     """`x` in float32 or, if it is so already, float64. FFTs refuse half precision."""
     arguments.real_tensor(x)
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype == torch.float64 else x.float()
 
 
 def traces(x: Tensor, frames: int, reason: str) -> Tensor:
