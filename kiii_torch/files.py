@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves none half written, and no other file is replaced."""
+"""Writing files atomically, and guarding against the replacement of unrelated files."""
 
 import os
 import secrets
@@ -21,7 +21,13 @@ def writable(path: str | os.PathLike[str]) -> Path:
 
 
 def replaceable(path: Path, is_own: Callable[[Path], bool], overwrite: bool) -> Path:
-    """`writable(path)`, or an error if a file is there that `is_own` does not recognise."""
+    """`writable(path)`, or an error if that would replace a file of another kind.
+
+    Args:
+        path: The file to be written.
+        is_own: A test of whether an existing file is an earlier output of the same kind.
+        overwrite: Whether any file may be replaced.
+    """
     if writable(path).is_file() and path.stat().st_size and not overwrite and not is_own(path):
         raise FileExistsError(
             f"{path} exists, and is not an earlier output of this command. Choose another name, or "
@@ -31,7 +37,7 @@ def replaceable(path: Path, is_own: Callable[[Path], bool], overwrite: bool) -> 
 
 
 def marked(mark: str) -> Callable[[Path], bool]:
-    """A test of whether a file has a text near its start or its end, where metadata is kept."""
+    """An `is_own` test that looks for `mark` near a file's start and end, where metadata lies."""
 
     def has_mark(path: Path) -> bool:
         with path.open("rb") as file:
@@ -44,7 +50,7 @@ def marked(mark: str) -> Callable[[Path], bool]:
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only once it is whole and on the disk."""
+    """Open a temporary binary file, which replaces `path` once it is complete and on the disk."""
     path = writable(path).resolve()
     if path.exists() and not path.is_file():
         raise OSError(f"Cannot write {path}: it is a device or a pipe. Give a file name.")
@@ -64,7 +70,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def remove_partial(folder: Path, names: Collection[str]) -> None:
-    """Delete what a process that was killed in `atomic` left of the files of those names."""
+    """Delete the temporary files that a process killed in `atomic` left for those names."""
     for partial in folder.glob(".*.partial"):
         if partial.name[1:].rsplit(".", 2)[0] in names:
             partial.unlink(missing_ok=True)

@@ -78,3 +78,18 @@ def test_other_settings_or_input_are_refused(X, capsys):
         assert main(["features", "x.npy"]) == 1
         assert message in capsys.readouterr().err
     assert np.array_equal(read_features("features"), before)
+
+
+def test_a_rank_outside_the_world_is_refused(X, monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "1")
+    assert main(["features", "x.npy"]) == 1
+    assert "RANK must be at most 0" in capsys.readouterr().err
+
+
+def test_a_wrong_folder_and_a_damaged_shard_are_named(X):
+    assert main(["features", "x.npy"]) == 0
+    with pytest.raises(FileNotFoundError, match="not a folder that kiii features wrote"):
+        read_features("features/settings")
+    os.truncate("features/shard-000000.npy", 1000)
+    with pytest.raises(ValueError, match=r"shard-000000.npy is damaged"):
+        read_features("features")

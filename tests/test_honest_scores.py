@@ -81,12 +81,12 @@ MEASUREMENTS = [
 
 @pytest.mark.parametrize(("name", "values"), IDENTIFIERS, ids=range(len(IDENTIFIERS)))
 def test_an_identifier_is_no_feature(name, values):
-    assert read(noise(**{name: values})).layout["names"] == ["a", "b"]
+    assert read(noise(**{name: values})).schema["names"] == ["a", "b"]
 
 
 @pytest.mark.parametrize(("name", "values"), MEASUREMENTS, ids=[name for name, _ in MEASUREMENTS])
 def test_a_measurement_that_resembles_an_identifier_is_a_feature(name, values):
-    assert read(noise(**{name: values})).layout["names"] == [name, "a", "b"]
+    assert read(noise(**{name: values})).schema["names"] == [name, "a", "b"]
 
 
 def test_noise_with_a_counter_scores_by_chance():

@@ -96,7 +96,7 @@ def test_parquet(tmp_path):
     table.write_parquet(str(path := tmp_path / "table.parquet"))
     samples = read(path)
     assert (samples.X.tolist(), samples.y.tolist()) == (X, Y)
-    assert samples.layout["names"] == ["400", "410"]
+    assert samples.schema["names"] == ["400", "410"]
 
 
 @pytest.mark.parametrize(
@@ -203,10 +203,10 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(write, tmp_path, monkeypa
     ],
 )
 def test_new_columns_are_matched_by_name_or_else_by_position(write, text):
-    layout = read(write(CLEAN)).layout | {"features": 2}
-    assert read_like(write(text), Format(), layout, []).X.tolist() == X
+    schema = read(write(CLEAN)).schema | {"features": 2}
+    assert read_like(write(text), Format(), schema, []).X.tolist() == X
     with pytest.raises(ValueError, match="lacks columns that the model needs: 'height'"):
-        read_like(write("width,depth\n1,2\n"), Format(), layout, [])
+        read_like(write("width,depth\n1,2\n"), Format(), schema, [])
 
 
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False).map(lambda x: f"{x:.17e}")
@@ -259,6 +259,21 @@ def test_an_npz_is_cut_to_its_lengths_and_never_unpickled(tmp_path):
 
 
 @pytest.mark.parametrize(("ink", "expected"), [(255, [0, 1]), (0, [1, 0])])
-def test_a_drawing_on_a_transparent_ground_stays_visible(tmp_path, ink, expected):
+def test_a_drawing_on_a_transparent_background_stays_visible(tmp_path, ink, expected):
     Image.fromarray(np.array([[[ink, 0], [ink, 255]]], "uint8")).save(tmp_path / "a.png")
     assert read_image(tmp_path / "a.png", grey=True)[0, 0].tolist() == expected
+
+
+def test_an_array_of_the_exact_name_wins_over_one_in_another_case(tmp_path):
+    np.savez(tmp_path / "a.npz", X=X, y=[0, 0, 1, 1], x=np.ones((4, 3)), Y=np.eye(4))
+    samples = read(tmp_path / "a.npz")
+    assert (samples.X.tolist(), samples.y.tolist()) == (X, [0, 0, 1, 1])
+    np.savez(tmp_path / "a.npz", x=X, Y=["é".encode(), "é".encode(), b"b", b"b"])
+    assert read(tmp_path / "a.npz").y.tolist() == ["é", "é", "b", "b"]
+
+
+@pytest.mark.parametrize("lengths", [[0, 2], [1, 4], [1.5, 2], [np.nan, 2], ["1", "2"]])
+def test_wrong_lengths_are_refused(tmp_path, lengths):
+    np.savez(tmp_path / "a.npz", X=np.ones((2, 3, 1)), y=[0, 1], lengths=lengths)
+    with pytest.raises(ValueError, match="whole numbers from 1 to 3"):
+        read(tmp_path / "a.npz")

@@ -9,6 +9,7 @@ from commands import rows, run
 
 from kiii_torch import KIIISeriesTransformer, read_features
 from kiii_torch.readers.formats import Format
+from kiii_torch.readers.matching import read_like
 from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.training import Choices, read_training
 
@@ -118,7 +119,7 @@ def test_a_numeric_target_of_recordings_is_a_quantity():
     assert "no threshold" in run("predict model.kiii doses.csv --reject", 1)
 
 
-def test_a_few_missing_values_of_a_recording_are_bridged():
+def test_a_few_missing_values_of_a_recording_are_filled_in():
     LONG.assign(s1=LONG.s1.mask(LONG.index == 7)).to_csv("gaps.csv", index=False)
     assert "'s1' lacks 6 values" in run("fit gaps.csv --recording take --folds 2")
     assert "Accuracy 100.0%" in run("evaluate model.kiii gaps.csv")
@@ -131,7 +132,7 @@ def test_resampling_averages_equal_stretches():
 
 def test_without_the_flag_a_recording_still_stays_in_one_fold():
     samples = read("long.csv")
-    assert samples.layout["names"] == ["s1", "s2"]
+    assert samples.schema["names"] == ["s1", "s2"]
     assert samples.groups.tolist() == pd.factorize(LONG["take"])[0].tolist()
 
 
@@ -151,3 +152,31 @@ def test_recordings_that_share_a_number_are_not_joined():
 def test_a_file_that_lacks_a_channel_is_named():
     RECORDINGS[0].drop(columns="s2").to_csv("smells/mint/9.csv", index=False)
     assert "9.csv, row 1 (line 2), column 's2': the file has no values" in run("fit smells", 1)
+
+
+@pytest.mark.parametrize("task", ["auto", "regress"])
+def test_a_quantity_with_decimal_commas_gives_one_value_for_each_recording(task):
+    takes = [recording(i, "mint").assign(take=i, ppm=2.5 * i + 0.25) for i in range(8)]
+    pd.concat(takes).to_csv("doses.csv", sep=";", decimal=",", index=False)
+    samples = read_training(Path("doses.csv"), Format(recording="take"), Choices(task), [])
+    schema = samples.schema | {"features": 2, "series": True, "quantity": True}
+    again = read_like(Path("doses.csv"), Format(), schema, [], target="")
+    assert samples.y.tolist() == again.y.tolist() == [2.5 * i + 0.25 for i in range(8)]
+
+
+def test_a_setting_in_the_first_row_of_each_recording_is_not_a_channel():
+    dose = LONG.smell.map({"clove": 7.5, "mint": 2.5}).where(LONG.index == 0)
+    LONG.assign(dose=dose)[["take", "s1", "dose", "smell"]].to_csv("doses.csv", index=False)
+    assert read("doses.csv", recording="take").schema["names"] == ["s1"]
+
+
+def test_recordings_numbered_1_1_and_1_10_are_not_joined():
+    LONG.replace({"take": {"t0": "1.1", "t1": "1.10"}}).to_csv("numbered.csv", index=False)
+    assert list(map(len, read("numbered.csv", recording="take").X)) == list(map(len, RECORDINGS))
+
+
+def test_blank_columns_between_the_channels_are_skipped():
+    for path in Path("smells").glob("*/*.csv"):
+        RECORDINGS[int(path.stem)].to_csv(path, index=False)
+        path.write_text(path.read_text().replace(",", ",,"))
+    assert read("smells").schema["names"] == ["s1", "s2"]

@@ -46,13 +46,13 @@ def evaluate(
     if json and figure and json.resolve() == figure.resolve():
         raise ValueError(f"The scores and the figure cannot both be {json}.")
 
-    estimator, layout = load_predictor(model, device)
+    estimator, schema = load_predictor(model, device)
     with output.printed_notes(sys.stdout) as notes:
-        samples = read_like(data, Format(**table), layout, notes, target=target)
+        samples = read_like(data, Format(**table), schema, notes, target=target)
     predicted = in_blocks(estimator.predict, samples.X)
     if predicted.size != len(predicted):
         raise ValueError(f"{model} predicts several quantities. Score it with scikit-learn.")
-    if layout["quantity"]:
+    if schema["quantity"]:
         true = to_numbers(samples.y.astype(str).tolist())
         if np.isnan(true).any():
             raise ValueError(

@@ -37,7 +37,7 @@ def features(
         device: Where the network runs. With "cuda", each rank takes its own GPU.
     """
     from kiii_torch import arguments
-    from kiii_torch.cli.models import layout_of
+    from kiii_torch.cli.models import schema_of
     from kiii_torch.estimators import KIIISeriesTransformer, KIIITransformer, load
     from kiii_torch.extraction import extract
     from kiii_torch.readers.matching import read_like
@@ -52,7 +52,7 @@ def features(
             choices = Choices(task=None, ignore=ignore, include=include)
             samples = read_training(data, Format(**table), choices, notes)
         elif isinstance(transformer := load(model), (KIIITransformer, KIIISeriesTransformer)):
-            samples = read_like(data, Format(**table), layout_of(transformer), notes)
+            samples = read_like(data, Format(**table), schema_of(transformer), notes)
         else:
             raise ValueError(f"{model} holds a {type(transformer).__name__}, not a transformer.")
 

@@ -77,11 +77,11 @@ def fit(
         model.set_params(false_alarms=false_alarms)
     print(_describe_task(samples.y), flush=True)
     model.fit(samples.X, samples.y)
-    if (names := samples.layout.get("names")) and not isinstance(samples.X, list):
+    if (names := samples.schema.get("names")) and not isinstance(samples.X, list):
         model.feature_names_in_ = np.array(
-            feature_names(names, samples.layout["encodings"]), object
+            feature_names(names, samples.schema["encodings"]), object
         )
-    model.save(out, metadata={"layout": samples.layout})
+    model.save(out, metadata={"layout": samples.schema})
 
     print(f"Fitted to {_describe_samples(samples)}, and saved to {out}.", flush=True)
     if folds:
@@ -101,6 +101,6 @@ def _describe_samples(samples: "Samples") -> str:
     if isinstance(X, list):
         lengths = " to ".join(dict.fromkeys(f"{end(map(len, X)):,}" for end in (min, max)))
         return f"{len(X):,} series of {X[0].shape[1]:,} channels and {lengths} frames"
-    if shape := samples.layout.get("image_shape"):
+    if shape := samples.schema.get("image_shape"):
         return f"{len(X):,} images of {shape[0]} x {shape[1]} pixels"
     return f"{len(X):,} samples of {X.shape[1]:,} features"

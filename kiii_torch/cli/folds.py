@@ -41,7 +41,7 @@ def choose_grouping(samples: Samples) -> Grouping:
         groups = np.unique(samples.groups, return_inverse=True)[1]
         return Grouping(groups, samples.grouped_by)
     X, y = samples.X, samples.y
-    if isinstance(X, list) or "image_shape" in samples.layout:
+    if isinstance(X, list) or "image_shape" in samples.schema:
         return Grouping()
 
     orders = [np.arange(len(y))]
@@ -53,7 +53,7 @@ def choose_grouping(samples: Samples) -> Grouping:
         runs = np.empty(len(y), int)
         runs[order] = _runs(y[order])
         likeness = f"Neighbouring rows are alike (correlation up to {max(found):.2f})"
-        certain = found.exceeds(_LOGGER) or samples.logged
+        certain = found.exceeds(_LOGGER) or samples.has_clock
         length = len(y) / (runs.max() + 1)  # In short runs, few neighbours share a label.
         if (certain and length >= 2) or (length >= 5 and not lone_classes(y, runs)):
             return Grouping(runs, RUN, f"{likeness}, as in a log.")

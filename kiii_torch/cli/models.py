@@ -39,28 +39,28 @@ def new_model(samples: Samples, task: str) -> Any:
     if isinstance(samples.X, list):
         return KIIISeriesRegressor() if quantity else KIIISeriesClassifier()
     estimator = KIIIRegressor if quantity else KIIIClassifier
-    return estimator(image_shape=samples.layout.get("image_shape"))
+    return estimator(image_shape=samples.schema.get("image_shape"))
 
 
 def load_predictor(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
-    """A classifier or regressor, and the layout of the data that it needs."""
+    """A classifier or regressor, and the schema of the data that it needs."""
     model = load(path, device)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a transformer. Use it with kiii features --model.")
-    return model, layout_of(model)
+    return model, schema_of(model)
 
 
-def layout_of(model: Any) -> dict[str, Any]:
-    """The layout that a loaded model needs. The reader takes over the check of column names."""
+def schema_of(model: Any) -> dict[str, Any]:
+    """The schema that a loaded model needs. The reader takes over the check of column names."""
     metadata = model.metadata_ if isinstance(model.metadata_, dict) else {}
-    layout = dict(metadata.get("layout", {}))
+    schema = dict(metadata.get("layout", {}))
     if (names := vars(model).pop("feature_names_in_", None)) is not None:
-        layout.setdefault("names", list(names))
-    if "image_shape" in layout:
-        layout.setdefault("white", 1)
+        schema.setdefault("names", list(names))
+    if "image_shape" in schema:
+        schema.setdefault("white", 1)
     elif len(shape := getattr(model, "image_shape", None) or ()) == 2:
-        layout["image_shape"] = shape
-    return layout | {
+        schema["image_shape"] = shape
+    return schema | {
         "features": model.n_features_in_,
         "series": get_tags(model).input_tags.three_d_array,
         "quantity": is_regressor(model),

@@ -42,7 +42,7 @@ def predict(
     from kiii_torch.cli.windows import cut_windows
     from kiii_torch.readers.matching import read_like
 
-    estimator, layout = load_predictor(model, device)
+    estimator, schema = load_predictor(model, device)
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{model} holds a regressor, which has no probabilities.")
     if reject and not hasattr(estimator, "novelty_threshold_"):
@@ -53,10 +53,10 @@ def predict(
         raise ValueError("--hop needs --window.")
     if window is not None:
         arguments.whole("window", window, least=2)
-        if not layout["series"]:
+        if not schema["series"]:
             raise ValueError(f"--window needs a model of recordings, but {model} takes rows.")
     with output.printed_notes(sys.stderr) as notes:
-        samples = read_like(data, Format(**table), layout, notes, keep=keep)
+        samples = read_like(data, Format(**table), schema, notes, keep=keep)
         if window is not None:
             hop = arguments.whole("hop", window if hop is None else hop)
             samples = cut_windows(samples, window, hop, notes)
@@ -68,7 +68,7 @@ def predict(
 
     # Nothing is printed until all is predicted, so an error leaves no half of a table.
     targets = in_blocks(estimator.predict, samples.X).reshape(len(samples.X), -1).T
-    name = layout.get("target_name") or "prediction"
+    name = schema.get("target_name") or "prediction"
     names = [name] if len(targets) == 1 else [f"{name} {i + 1}" for i in range(len(targets))]
     columns = list(zip(names, targets))
     if reject:

@@ -132,7 +132,7 @@ def _seed_image(path: Path | None, size: int | tuple[int, int] | None, usual: in
     """Plain grey, or the image at its own size or cropped to the middle and scaled."""
     if path is None:
         return torch.tensor(0.5).expand(1, *image_size((usual or 512) if size is None else size))
-    image, size = read_image(path, grey=True, ground="white"), usual if size is None else size
+    image, size = read_image(path, grey=True, background="white"), usual if size is None else size
     if size is None:
         return image
     height, width = image_size(size)

@@ -17,12 +17,15 @@ from kiii_torch.estimators.model import Transformer
 
 
 def transformer_path(folder: Path) -> Path:
-    """The fitted transformer. Its metadata describe the job."""
+    """The file of a folder's fitted transformer, whose metadata describe the job."""
     return folder / "settings" / "transformer.kiii"
 
 
 def publish(folder: Path, transformer: Transformer, metadata: dict[str, Any]) -> None:
-    """Store the settings, unless another process is first: no rename replaces a full folder."""
+    """Store the settings, unless another process has done so first.
+
+    They are written to a temporary folder, whose renaming fails if the final folder has contents.
+    """
     final = transformer_path(folder)
     draft = folder / f".settings.{secrets.token_hex(4)}"
     draft.mkdir()
@@ -36,7 +39,7 @@ def publish(folder: Path, transformer: Transformer, metadata: dict[str, Any]) ->
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def shard_rows(folder: Path, job: dict[str, Any]) -> dict[Path, slice]:
+def rows_by_path(folder: Path, job: dict[str, Any]) -> dict[Path, slice]:
     """Each shard's file and its rows, in order."""
     size, total = job["shard_rows"], job["rows"]
     starts = enumerate(range(0, total, size))
@@ -44,11 +47,31 @@ def shard_rows(folder: Path, job: dict[str, Any]) -> dict[Path, slice]:
 
 
 def read_features(folder: str | os.PathLike[str]) -> np.ndarray:
-    """The (rows, features) that ``kiii features`` wrote into a folder, in its input's order."""
+    """Read all of the features that ``kiii features`` wrote into a folder.
+
+    Args:
+        folder: The ``--out`` folder of a finished job.
+
+    Returns:
+        A float32 array of (rows, features), in the order of the job's input.
+
+    Example:
+        >>> from kiii_torch.cli import main
+        >>> np.save("rows.npy", np.random.default_rng(0).normal(size=(100, 5)))
+        >>> status = main(["features", "rows.npy", "--out", "features", "--shard_rows", "40"])
+        3 new shards in features.
+        >>> len(read_features("features"))
+        100
+    """
     folder = Path(folder)
+    if not transformer_path(folder).is_file():
+        raise FileNotFoundError(
+            f"{folder} is not a folder that kiii features wrote: it has no "
+            f"{transformer_path(Path())}."
+        )
     transformer = load(transformer_path(folder))
     job = transformer.metadata_["job"]
-    shards = shard_rows(folder, job)
+    shards = rows_by_path(folder, job)
     if missing := [path.name for path in shards if not path.exists()]:
         raise FileNotFoundError(
             f"{folder} lacks {len(missing)} of its {len(shards)} shards, from {missing[0]} on. Run "

@@ -19,6 +19,9 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 _TO_ASCII = str.maketrans("\u2212\uff0e", "-.")  # The minus sign and the full-width point
+_WITH_UNIT = re.compile(
+    r"[$€£(<>]\s?-?\d[\d., ]*\D{0,3}|[-\u2212]?\d[\d.,]*([-%]|\s\D{1,8})|-?\d+[.,]\d+\D+"
+)
 _MISSING = {"", "?", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 
 
@@ -32,8 +35,19 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING or cell in ("NA", "na")
 
 
+def mostly_numbers(cells: Iterable[str]) -> bool:
+    """Whether some cells are meant to be numbers, though a few may be missing or mistyped."""
+    counts = Counter(cell for cell in cells if not is_missing(cell))
+    words = sum(count for cell, count in counts.items() if not is_number(cell))
+    if len(counts) <= 10 and words >= max(5, counts.total() / 10):
+        return False  # These are categories, such as 2, 3, 4 and "more".
+    if len(counts) > max(10, counts.total() / 4):  # So many values of "5 kg" are not categories.
+        words -= sum(count for cell, count in counts.items() if _WITH_UNIT.fullmatch(cell))
+    return 2 * words < counts.total()
+
+
 def decimal_mark(cells: Iterable[str]) -> str:
-    """A comma if some numbers fit only a decimal comma and none only a point, or else a point."""
+    """The decimal mark of some cells: a comma if some need one and none needs a point."""
     fits = {tuple(mark for mark in ".," if _NUMBER[mark].fullmatch(cell)) for cell in cells}
     return "," if (",",) in fits and (".",) not in fits else "."
 
@@ -61,20 +75,23 @@ def _to_number(cell: str, mark: str, stated: bool) -> float:
     return number if np.isfinite(number) else np.nan
 
 
-def fold(text: str) -> str:
+def normalised(text: str) -> str:
     """Text without its differences in letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def label_key(label: str) -> str | Decimal:
-    """What all spellings of one label share. A number with a leading zero is a code, as typed."""
-    key = fold(label).replace(" ", "")
+    """A key that is equal for all spellings of one label, such as Mint and mint, or 1 and 1.0.
+
+    A number with a leading zero is a code, so 007 differs from 7.
+    """
+    key = normalised(label).replace(" ", "")
     if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+(e[-+]\d\d)?|,0)?", key):
         return Decimal(key.replace(",", "."))
     return key.removesuffix(".")
 
 
-def spellings(labels: Iterable[str]) -> dict[str, str]:
+def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
     """For each distinct label, the commonest spelling of that label."""
     counts = Counter(labels)
     commonest: dict[str | Decimal, str] = {}
@@ -87,4 +104,5 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
 def listed(items: Iterable[object], most: int = 10) -> str:
     """The first few items with commas between them, for a message."""
     words = [str(item) for item in items]
-    return ", ".join(words[:most]) + f" and {len(words) - most:,} more" * (len(words) > most)
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest

@@ -1,12 +1,11 @@
 """Choosing a table's feature columns, and turning them into numbers."""
 
 import re
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from kiii_torch.readers.cells import is_missing, is_number, label_key, listed, spellings
+from kiii_torch.readers.cells import commonest_spellings, is_missing, is_number, label_key, listed
 from kiii_torch.readers.identifiers import identifier_kind
 from kiii_torch.readers.tables import Column, Table
 
@@ -15,22 +14,6 @@ Encoding = Any
 
 MAX_CATEGORIES = 100
 _BOOLEANS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
-_WITH_UNIT = re.compile(
-    r"[$€£(<>]\s?-?\d[\d., ]*\D{0,3}|[-\u2212]?\d[\d.,]*([-%]|\s\D{1,8})|-?\d+[.,]\d+\D+"
-)
-
-
-def is_numeric(column: Column) -> bool:
-    """Whether a column is meant to hold numbers, though some cells may be missing or mistyped."""
-    if not np.isnan(column.values).any():
-        return True
-    counts = Counter(cell for cell in column.cells() if not is_missing(cell))
-    words = sum(count for cell, count in counts.items() if not is_number(cell))
-    if len(counts) <= 10 and words >= max(5, counts.total() / 10):
-        return False  # These are categories, such as 2, 3, 4 and "more".
-    if len(counts) > max(10, counts.total() / 4):
-        words -= sum(count for cell, count in counts.items() if _WITH_UNIT.fullmatch(cell))
-    return 2 * words < counts.total()
 
 
 def choose_features(
@@ -44,26 +27,26 @@ def choose_features(
 
     Args:
         table: The table.
-        candidates: The columns that have no other job.
-        include: Those that the user wants even if they look like identifiers.
+        candidates: The columns that are not the target, and that no flag gives another role.
+        include: The columns to use even if they look like identifiers.
         labels: A code for each row's label, if the rows have labels.
         recordings: The rows of each recording, if the samples are series.
     """
     encodings, reasons = {}, {}
     for index in candidates:
         column, series = table.columns[index], recordings is not None
-        numeric, wanted = is_numeric(column), index in include
-        encoding = "number" if numeric else _text_encoding(column, wanted)
+        numeric, included = column.is_numeric, index in include
+        encoding = "number" if numeric else _encoding_of_words(column, included)
         if column.is_blank():
             reasons[index] = "empty"
-        elif wanted:
+        elif included:
             encodings[index] = encoding
-        elif table.named and not column.name and index and numeric and not series:
+        elif table.has_header and not column.name and index and numeric and not series:
             raise ValueError(
                 f"{table.path}: column {index + 1} has numbers but no name in the header. Name it, "
                 f"or pass --ignore {index + 1}. If the first column holds row names, name that one."
             )
-        elif kind := identifier_kind(column, numeric, table.named, labels, series):
+        elif kind := identifier_kind(table, index, labels, series):
             reasons[index] = kind
         elif not encoding or (series and not numeric):
             reasons[index] = "text"
@@ -75,27 +58,28 @@ def choose_features(
 
 
 def _constant_within(values: np.ndarray, recordings: list[np.ndarray]) -> bool:
-    return all(np.all(values[rows] == values[rows[0]]) for rows in recordings)
+    """Whether no recording has two different values. A setting is often only in the first row."""
+    return not any(np.fmin.reduce(values[r]) < np.fmax.reduce(values[r]) for r in recordings)
 
 
-def _text_encoding(column: Column, wanted: bool) -> Encoding:
-    """None for names, notes and other text whose values do not come again, or never change."""
+def _encoding_of_words(column: Column, included: bool) -> Encoding:
+    """The encoding of a text column, or None if its values seldom repeat or never change."""
     cells = [cell for cell in column.cells() if not is_missing(cell)]
     distinct = set(cells)
     if cells and all(cell.lower() in _BOOLEANS for cell in distinct):
         return "boolean" if len(cells) == len(column.values) else _categories(cells)
-    if wanted and not 0 < len(distinct) <= 10 * MAX_CATEGORIES:
+    if included and not 0 < len(distinct) <= 10 * MAX_CATEGORIES:
         raise ValueError(
             f"Column {column.name!r} has {len(distinct):,} different texts, and a feature may have "
             f"1 to {10 * MAX_CATEGORIES:,}. Leave it out of --include."
         )
     varies = len(distinct) > 1 or 0 < len(cells) < len(column.values)
     usable = varies and len(distinct) <= min(MAX_CATEGORIES, len(cells) / 2)
-    return _categories(cells) if wanted or usable else None
+    return _categories(cells) if included or usable else None
 
 
 def _categories(cells: list[str]) -> list[str]:
-    return sorted(set(spellings(cells).values()))
+    return sorted(set(commonest_spellings(cells).values()))
 
 
 def feature_names(names: list[str], encodings: list[Encoding]) -> list[str]:
@@ -108,11 +92,11 @@ def feature_names(names: list[str], encodings: list[Encoding]) -> list[str]:
 
 
 def encode(
-    table: Table, encodings: dict[int, Encoding], notes: list[str], gaps: bool = False
+    table: Table, encodings: dict[int, Encoding], notes: list[str], allow_gaps: bool = False
 ) -> np.ndarray:
-    """(rows, features) of float64, or an error that names every column with a bad cell.
+    """The features as (rows, features) in float64, or an error that names the bad cells.
 
-    With `gaps`, a missing number becomes NaN, unless its file has no others in that column.
+    With `allow_gaps`, a missing number becomes NaN, unless its whole column is empty in its file.
     """
     parts, bad_rows = [], {}
     for index, encoding in encodings.items():
@@ -125,18 +109,20 @@ def encode(
             values, unseen = _one_hot(column.cells(), encoding)
             if unseen or column.is_blank():
                 notes.append(
-                    f"{table.title(index)} has values that the training data did not have, which "
-                    f"count as none of its categories: {listed(map(repr, unseen or ['']))}."
+                    f"{table.display_name(index)} has values that the training data did not have, "
+                    f"which are in none of its categories: {listed(map(repr, unseen or ['']))}."
                 )
         parts.append(values)
         if not np.isnan(values).any():
             continue
-        bad, files = np.isnan(values), table.places["file"]
-        if gaps and encoding == "number":
+        bad, files = np.isnan(values), table.locations["file"]
+        if allow_gaps and encoding == "number":
             missing = np.array([is_missing(cell) for cell in column.cells()])
             bad &= ~(missing & np.isin(files, files[~bad]))
             if not bad.any():
-                notes.append(f"{table.title(index)} lacks {missing.sum():,} values, now bridged.")
+                notes.append(
+                    f"{table.display_name(index)} lacks {missing.sum():,} values, now filled in."
+                )
         if bad.any():
             bad_rows[index] = np.flatnonzero(bad)
     if bad_rows:
@@ -145,7 +131,7 @@ def encode(
 
 
 def _one_hot(cells: list[str], categories: list[str]) -> tuple[np.ndarray, list[str]]:
-    """(cells, categories) of booleans, and the values that are in no category."""
+    """A one-hot array of shape (cells, categories), and the values that are in no category."""
     known = {label_key(category): code for code, category in enumerate(categories)}
     codes = {cell: known.get(label_key(cell), -1) for cell in dict.fromkeys(cells)}
     unseen = [cell for cell, code in codes.items() if code < 0 and not is_missing(cell)]
@@ -155,17 +141,20 @@ def _one_hot(cells: list[str], categories: list[str]) -> tuple[np.ndarray, list[
 def _bad_cells(
     table: Table, bad_rows: dict[int, np.ndarray], encodings: dict[int, Encoding]
 ) -> ValueError:
+    """The error that describes the first bad cell, and counts those of every column."""
     index = min(bad_rows, key=lambda index: bad_rows[index][0])
     row = bad_rows[index][0]
-    file, cell = table.places["file"][row], table.columns[index].cells()[row]
+    file, cell = table.locations["file"][row], table.columns[index].cells()[row]
     expected = "true or false" if encodings[index] == "boolean" else "a finite number"
     problem = f"{cell[:60]!r} is not {expected}" if cell else "the cell is empty"
-    if not cell and np.isin(np.flatnonzero(table.places["file"] == file), bad_rows[index]).all():
+    if not cell and np.isin(np.flatnonzero(table.locations["file"] == file), bad_rows[index]).all():
         problem = "the file has no values in that column"
     if is_number(cell) and re.search("[.,]", cell) and cell.isascii() and "e" not in cell.lower():
         remedy = "Say which is the decimal mark, with --decimal ',' or --decimal '.'."
     else:
-        remedy = "Mend such cells, remove their rows, or fit without the column (--ignore)."
-    counts = listed((f"{len(rows):,} in {table.title(i)}" for i, rows in bad_rows.items()), 50)
-    column = f"column {table.title(index)}".replace("column column", "column")
-    return ValueError(f"{table.place(row)}, {column}: {problem}. {remedy} Bad cells: {counts}.")
+        remedy = "Correct such cells, remove their rows, or fit without the column (--ignore)."
+    counts = listed(
+        (f"{len(rows):,} in {table.display_name(i)}" for i, rows in bad_rows.items()), 50
+    )
+    column = f"column {table.display_name(index)}".replace("column column", "column")
+    return ValueError(f"{table.locate(row)}, {column}: {problem}. {remedy} Bad cells: {counts}.")

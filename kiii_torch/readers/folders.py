@@ -9,16 +9,17 @@ from PIL import Image
 from kiii_torch.readers.cells import listed
 
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".log", ".xlsx", ".parquet", ".gz"}
-_UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef", ".arw", ".svg"}
+_UNSUPPORTED_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef", ".arw", ".svg"}
+_NOT_IMAGES = {".h5", ".hdf", ".mpg", ".mpeg"}  # Pillow registers these suffixes too.
 _NOT_DATA = re.compile(r"readme|licen[cs]e|notes?\.", re.IGNORECASE)
 _SPLIT = re.compile(r"(.*[-_ ])?(train|test|val|dev)(ing|id|idation)?[-_ ]?(set|data)?", re.I)
 
 
 def file_kind(path: Path) -> str:
-    """Whether a file is an "image" or a "table", going by its name, or else its ending."""
+    """The kind of a file: "image" or "table", or its suffix if it is neither."""
     suffix = path.suffix.lower()
     readable = Image.registered_extensions().get(suffix) in Image.OPEN
-    if (readable and suffix not in (".h5", ".hdf", ".mpg", ".mpeg")) or suffix in _UNREAD_IMAGES:
+    if (readable and suffix not in _NOT_IMAGES) or suffix in _UNSUPPORTED_IMAGES:
         return "image"
     return "table" if suffix in _TABLES and not _NOT_DATA.match(path.name) else suffix
 
@@ -45,7 +46,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _walk(folder: Path, parents: tuple[Path, ...] = ()) -> list[Path]:
-    """The files at any depth. A link to a folder is followed unless it leads round in a loop."""
+    """The files at any depth. A link to a folder is followed unless it forms a loop."""
     if folder.resolve() in parents:
         return []
     parents = (*parents, folder.resolve())
@@ -59,15 +60,14 @@ def data_files(folder: Path, kind: str | None, labelled: bool, notes: list[str])
     kinds = [kind] if kind else ["image", "table"]
     kind = max(kinds, key=counts.__getitem__)
     paths = [path for path in found if found[path] == kind and path.is_file()]
+    # Where subfolders are classes, a table beside them is an index of the files and not a sample.
     if labelled and kind == "table" and any(path.parent != folder for path in paths):
-        paths = [path for path in paths if path.parent != folder]  # Such as a list of the files
+        paths = [path for path in paths if path.parent != folder]
     kept = set(paths)
     others = [path.relative_to(folder) for path in found if path not in kept]
     if not paths:
-        raise ValueError(
-            f"{folder} has no {' or '.join(f'{kind}s' for kind in kinds)}."
-            + f" It has {listed(others, 5)}." * bool(others)
-        )
+        contents = f" It has {listed(others, 5)}." if others else ""
+        raise ValueError(f"{folder} has no {' or '.join(f'{k}s' for k in kinds)}.{contents}")
     readable = Image.registered_extensions()
     if unread := [p for p in paths if kind == "image" and p.suffix.lower() not in readable]:
         raise ValueError(

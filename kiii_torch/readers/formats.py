@@ -65,9 +65,9 @@ class Format:
         recording: The column that says which recording each row of a long table belongs to, or
             several such columns separated by commas. Each recording is then one series.
         time: The column that puts the rows in order. It is never a feature.
-        delimiter: The separator, "tab" or "whitespace", if it is not found by itself.
+        delimiter: The separator, "tab" or "whitespace", if it is not detected correctly.
         decimal: The decimal mark, "." or ",", if the numbers can be read with either.
-        header: Whether the first row names the columns, if that is not found by itself.
+        header: Whether the first row names the columns, if that is not detected correctly.
         encoding: The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
         sheet: The name of the sheet in a workbook. The default is the first with numbers.
     """
@@ -131,14 +131,16 @@ def read_rows(data: bytes, form: Format, notes: list[str]) -> Rows:
         elif data.startswith(b"PAR1\x15"):
             yield from _read_parquet(data, limit)
         else:
-            yield from read_text(data, form.encoding or _encoding(data, notes), form.delimiter)
+            yield from read_text(
+                data, form.encoding or _checked_encoding(data, notes), form.delimiter
+            )
     except _DAMAGE as error:
         raise ValueError(f"it is damaged or incomplete ({error}).") from error
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"it is not {form.encoding} text. Check --encoding. ({error})") from error
 
 
-def _encoding(data: bytes, notes: list[str]) -> str:
+def _checked_encoding(data: bytes, notes: list[str]) -> str:
     encoding = find_encoding(data)
     if not encoding or (encoding != "utf_16" and len(re.findall(rb"[\1-\7]", data[:4096])) > 8):
         raise ValueError(f"it is not a table in a known format. {_AS_CSV} Or name its --encoding.")

@@ -1,11 +1,11 @@
 """Finding a table's header among its leading rows."""
 
-from kiii_torch.readers.cells import fold, is_missing, is_number
+from kiii_torch.readers.cells import is_missing, is_number, normalised
 
 
 def name_key(name: str) -> str:
-    """What the spellings of a column's name share. A header may begin with a comment mark."""
-    return fold(name).lstrip("#;% ") or name
+    """A key that is equal for all spellings of a column's name, with or without a comment mark."""
+    return normalised(name).lstrip("#;% ") or name
 
 
 def find_header(
@@ -21,22 +21,22 @@ def find_header(
     """
     width = max(map(len, head))
     head = [row + [""] * (width - len(row)) for row in head]
-    body = head[len(head) // 2 :]
+    body = head[len(head) // 2 :]  # These rows are taken to be data.
     used = {i for i in range(width) if any(row[i] for row in body)}
     numeric = [i for i in used if 2 * sum(is_number(row[i]) for row in body) >= len(body)]
-    usual = sorted(sum(map(bool, row)) for row in body)[len(body) // 2]
+    usual_cells = sorted(sum(map(bool, row)) for row in body)[len(body) // 2]
 
     def is_title(row: list[str]) -> bool:
-        short = 2 * sum(map(bool, row)) <= usual and not is_number(row[0])
+        short = 2 * sum(map(bool, row)) <= usual_cells and not is_number(row[0])
         comment = row[0].startswith("#") and len(row[0]) > 1
-        return short or (comment and not usual <= sum(map(bool, row)) <= len(used))
+        return short or (comment and not usual_cells <= sum(map(bool, row)) <= len(used))
 
     def is_data(row: list[str]) -> bool:
         cells = [row[i] for i in numeric if not is_missing(row[i])]
         return not is_title(row) and 2 * sum(map(is_number, cells)) >= len(cells)
 
-    def likeness_to_header(index: int) -> tuple[int, int, int]:
-        """Distinct names over the columns in use. Ties go to the upper of adjacent lines."""
+    def header_score(index: int) -> tuple[int, int, int]:
+        """A row scores for distinct names above the columns in use. The upper line wins a tie."""
         row = head[index]
         strays = sum(bool(cell) for i, cell in enumerate(row) if i not in used)
         return 2 * len({row[i] for i in used} - {""}) - strays, lines[index] - index, -index
@@ -50,9 +50,9 @@ def find_header(
     if wanted and found:
         above = found[:1]
     if above:
-        top = max(above, key=likeness_to_header)
+        top = max(above, key=header_score)
         if header is None and not wanted and any(is_number(head[top][i]) for i in numeric):
-            _is_header(head[top], head[top + 1 :], numeric)
+            _is_header(head[top], head[top + 1 :], numeric)  # This raises if it is ambiguous.
         # Rows of units, or of dashes, may lie between the names and the data.
         start = top + 1
         while start < first and not any(map(is_number, head[start])):
@@ -76,19 +76,20 @@ def with_row_names(header: list[str], rows: list[list[str]]) -> list[str]:
 
 def _is_header(row: list[str], rest: list[list[str]], numeric: list[int]) -> bool:
     """Whether a row that could be data is a header, or an error if that cannot be told."""
-    if not numeric:  # In a table of words, the values of a sample come again and names do not.
+    if not numeric:  # In a table of words, a sample's values recur below and names do not.
         return 2 * sum(any(r[i] == cell for r in rest) for i, cell in enumerate(row)) < len(row)
     numbered = [i for i, cell in enumerate(row) if is_number(cell)]
     words = [i for i in sorted(numeric) if not (is_number(row[i]) or is_missing(row[i]))]
     cells, count = [row[i] for i in numbered], len(numbered)
 
-    # pandas numbers the columns of an array. Real samples would have more such small integers.
+    # pandas names the columns of an array 0, 1, 2 and so on. If that row were a sample, the rows
+    # below it would hold single digits too.
     if any(cells == [str(n) for n in range(start, start + count)] for start in (0, 1)):
         below = [len(r[i]) == 1 for r in rest for i in numbered]
-        unlike = 2 * sum(below) < len(below)
-        if count >= 8 or (unlike and (count >= 3 or words or not row[0])):
+        differs = 2 * sum(below) < len(below)
+        if count >= 8 or (differs and (count >= 3 or words or not row[0])):
             return True
-        if unlike and cells == ["0", "1"]:
+        if differs and cells == ["0", "1"]:
             raise _ambiguous("numbers its columns 0 and 1")
     if words and rest:
         raise _ambiguous(f"has {row[words[0]]!r} in column {words[0] + 1}, and numbers in others")

@@ -1,4 +1,4 @@
-"""Telling counters, record numbers and clocks from measurements, by their names and values.
+"""Distinguishing counters, record numbers and clocks from measurements, by their names and values.
 
 Such a column predicts the label in a file that is sorted or logged by class, and in no other file.
 """
@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from kiii_torch.readers.cells import fold
-from kiii_torch.readers.tables import Column
+from kiii_torch.readers.cells import normalised
+from kiii_torch.readers.tables import Table
 
 COUNTER, RECORD, CLOCK = "row counter or index", "record number", "clock"
 
@@ -33,20 +33,21 @@ _DATE_OR_TIME = re.compile(
 
 @np.errstate(all="ignore")
 def identifier_kind(
-    column: Column, numeric: bool, named: bool, labels: np.ndarray | None, series: bool
+    table: Table, index: int, labels: np.ndarray | None = None, series: bool = False
 ) -> str | None:
     """COUNTER, RECORD or CLOCK, or None for a column that may be a measurement.
 
     Args:
-        column: The column.
-        numeric: Whether it holds numbers.
-        named: Whether its name comes from a header.
+        table: The table.
+        index: The column to judge.
         labels: A code for each row's label, if the rows have labels.
         series: Whether the rows are frames of recordings, in which a signal may rise steadily.
     """
+    column = table.columns[index]
+    # The patterns above match lower-case words with spaces between them: runId becomes "run id".
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name)
-    name = " ".join(re.findall(r"[^\W_]+", fold(spaced))) if named else "?"
-    if not numeric:
+    name = " ".join(re.findall(r"[^\W_]+", normalised(spaced))) if table.has_header else "?"
+    if not column.is_numeric:
         return _text_kind(name, column.cells(), labels)
     values = column.values[~np.isnan(column.values)]
     whole, steps = bool(np.all(values % 1 == 0)), np.diff(values)
@@ -60,7 +61,7 @@ def identifier_kind(
     if len(values) < 8:
         return None
 
-    step = np.median(steps)
+    step = np.median(steps)  # A counter or a clock takes nearly the same step at most rows.
     if step and np.mean(np.abs(steps - step) <= abs(step) * (0.05 if series else 0.3)) >= 0.88:
         return COUNTER if abs(step) == 1 else CLOCK
     if rising and any(1e9 < values.min() / scale < 2.2e9 for scale in (1, 1e3, 1e6, 1e9)):

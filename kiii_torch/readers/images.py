@@ -1,4 +1,4 @@
-"""Photographs as people have them."""
+"""Reading image files, and resizing images to rows of grey pixels."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,11 @@ LONGEST_SIDE = 64
 
 
 def read_image(
-    path: str | os.PathLike[str], grey: bool = False, ground: str | None = None
+    path: str | os.PathLike[str], grey: bool = False, background: str | None = None
 ) -> Tensor:
     """An image as float32 in [0, 1]: (1, H, W) if it is grey or `grey` is set, else (3, H, W).
 
-    It is turned upright by its EXIF tag. Whatever is transparent shows the colour `ground`. None
+    It is turned upright by its EXIF tag. Transparent parts get the colour `background`. The default
     is white, or black if the rest of the image is so light that it would vanish on white.
     """
     try:
@@ -37,16 +37,16 @@ def read_image(
         return torch.from_numpy(pixels)
     mode = "L" if grey or image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
-        image = _opaque(image.convert("RGBA"), ground)
+        image = _opaque(image.convert("RGBA"), background)
     return torch.from_numpy(
         np.atleast_3d(np.asarray(image.convert(mode), np.float32)) / 255
     ).permute(2, 0, 1)
 
 
-def _opaque(image: Image.Image, ground: str | None) -> Image.Image:
+def _opaque(image: Image.Image, background: str | None) -> Image.Image:
     grey, alpha = np.asarray(image.convert("LA")).transpose(2, 0, 1)
     light = alpha.any() and grey[alpha > alpha.max() // 2].min() > 200
-    colour = ground or ("black" if light else "white")
+    colour = background or ("black" if light else "white")
     return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
 
 
@@ -58,7 +58,7 @@ def working_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
 
 
 def flatten_images(images: Iterable[Tensor | np.ndarray], shape: Sequence[int]) -> np.ndarray:
-    """(images, height * width) from grey (height, width) images of any size, resized to `shape`."""
+    """Grey (height, width) images of any size, resized to `shape`, as (images, pixels)."""
     tensors = (torch.from_numpy(np.asarray(image).astype(np.float32)) for image in images)
     resized = (
         interpolate(t[None, None], tuple(shape), mode="bilinear", antialias=True) for t in tensors

@@ -11,49 +11,59 @@ from kiii_torch.readers import folders
 from kiii_torch.readers.arrays import read_arrays
 from kiii_torch.readers.formats import Format
 from kiii_torch.readers.images import flatten_images, read_image
-from kiii_torch.readers.labels import clean_labels, labelled_rows, spread_labels
+from kiii_torch.readers.labels import clean_labels, fill_recording_labels, labelled_rows
 from kiii_torch.readers.recordings import split_recordings
 from kiii_torch.readers.tables import Table, join_tables, read_table
 
 Arrays = dict[str, np.ndarray]
 
+# A schema is plain data that says how to find a model's features in another file. Model files keep
+# it in their metadata, under "layout", so the meaning of its keys must not change.
+#
+#   names, positions, encodings   Those of the feature columns. Without a header, names is None.
+#   width                         The number of columns of the training table.
+#   target, target_name           The position and the name of the target column.
+#   recording, time               The names of the columns that those two flags gave.
+#   no_identifiers                Whether it is certain that no feature is a counter or a clock.
+#   image_shape, white            For images: their height and width, and the value of white.
+#
+# For a loaded model, three more keys give its number of "features", and whether it takes "series"
+# and predicts a "quantity".
+Schema = dict[str, Any]
+
 
 @dataclass
 class Samples:
-    """What was read.
+    """The samples of a file or a folder, with what else the commands need to know about them.
 
     Attributes:
         X: A (samples, features) array, or a list of (time, channels) series.
         y: The labels, where they were asked for. Quantities are floats, and classes are not.
-        layout: Plain data that is saved with a model, to find the same features in another file.
-            For a table it has the "names", "positions" and "encodings" of the feature columns, the
-            "width", the "target" and "target_name", the "recording" and "time" columns, and
-            "no_identifiers" if no feature can be a counter or a clock. For images it has the
-            "image_shape" and the value of "white".
+        schema: The `Schema`, with which the same features can be found in another file.
         origins: Named columns that say where each sample came from, such as its file.
         frames: For series from a table, named columns with an array for each series that says where
             each frame came from.
         groups: For each sample, a group whose samples must not be split between folds.
         grouped_by: What the groups are, for a report.
         clock: For each row, the value of a column that may give the order in which it was taken.
-        logged: Whether the table has a column of times.
+        has_clock: Whether the table has a column of times.
     """
 
     X: Any
     y: Any = None
-    layout: dict[str, Any] = field(default_factory=dict)
+    schema: Schema = field(default_factory=dict)
     origins: dict[str, Any] = field(default_factory=dict)
     frames: dict[str, list[np.ndarray]] = field(default_factory=dict)
     groups: np.ndarray | None = None
     grouped_by: str = ""
     clock: np.ndarray | None = None
-    logged: bool = False
+    has_clock: bool = False
 
     def take(self, rows: np.ndarray) -> "Samples":
-        """Only some of the samples, with their labels, layout and groups."""
+        """Only some of the samples, with their labels, schema and groups."""
         X = [self.X[row] for row in rows] if isinstance(self.X, list) else self.X[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return Samples(X, self.y[rows], self.layout, groups=groups, grouped_by=self.grouped_by)
+        return Samples(X, self.y[rows], self.schema, groups=groups, grouped_by=self.grouped_by)
 
 
 @dataclass
@@ -63,12 +73,12 @@ class Images:
     folder: Path
     paths: list[Path]
 
-    def samples(self, layout: dict[str, Any]) -> Samples:
-        """The images as rows of grey pixels, in the layout's shape and range."""
+    def samples(self, schema: Schema) -> Samples:
+        """The images as rows of grey pixels, in the schema's shape and range."""
         paths = tqdm(self.paths, "Images", disable=None, leave=False)
-        X = flatten_images((read_image(p, grey=True)[0] for p in paths), layout["image_shape"])
+        X = flatten_images((read_image(p, grey=True)[0] for p in paths), schema["image_shape"])
         origins = {"file": list(map(str, self.paths))}
-        return Samples(X * layout.get("white", 1), None, layout, origins)
+        return Samples(X * schema.get("white", 1), None, schema, origins)
 
 
 def open_data(
@@ -126,30 +136,31 @@ def with_labels(samples: Samples, path: Path, source: Images | Arrays, notes: li
         samples.y = source["y"]
         return samples
     else:
-        cells = source["y"].astype(str).tolist()
+        y = source["y"]
+        cells = (np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)).tolist()
     samples.y = clean_labels(cells, notes)
     rows = labelled_rows(samples.y, "samples", notes)
     return samples if len(rows) == len(cells) else samples.take(rows)
 
 
 def label_rows(
-    table: Table, target: int | None, by: list[int] | None, notes: list[str]
+    table: Table, target: int | None, id_columns: list[int] | None, notes: list[str]
 ) -> tuple[Table, np.ndarray]:
     """The rows that have a label, and their labels.
 
     Args:
         table: The table.
         target: The column of labels, or None for the folders that the files are in.
-        by: The columns that split the files into recordings, or None if the rows are the samples.
+        id_columns: The columns that tell recordings apart, or None if the rows are the samples.
         notes: A list that gets a sentence about labels that were merged or missing.
     """
     if target is None:
         labels = clean_labels(folders.class_names(table.path, table.files), notes)
-        labels = labels[table.places["file"]]
+        labels = labels[table.locations["file"]]
     else:
         labels = clean_labels(table.columns[target].cells(), notes)
-    if by is not None:
-        spread_labels(table, labels, split_recordings(table, by, None, notes))
+    if id_columns is not None:
+        fill_recording_labels(table, labels, split_recordings(table, id_columns, None, notes))
     rows = labelled_rows(labels, "rows", notes)
     return (table, labels) if len(rows) == len(table) else (table.take(rows), labels[rows])
 
@@ -162,17 +173,17 @@ def table_samples(
     copied: list[int],
 ) -> Samples:
     """A table's rows or `recordings` as samples, with the columns `copied` among their origins."""
-    rows, numbers = first_rows(table, recordings), table.places["row"]
+    rows, numbers = first_rows(table, recordings), table.locations["row"]
     samples = Samples(X, None if labels is None else labels[rows])
     if recordings is not None:
         samples.X = [X[frames] for frames in recordings]
     elif numbers[-1] != len(table):  # Empty rows were skipped.
         samples.origins["row"] = numbers
     if table.path.is_dir():
-        samples.origins["file"] = [str(table.files[file]) for file in table.places["file"][rows]]
+        samples.origins["file"] = [str(table.files[file]) for file in table.locations["file"][rows]]
     for index in copied:
         column = table.columns[index]
-        name = (table.named and column.name) or f"column {index + 1}"
+        name = (table.has_header and column.name) or f"column {index + 1}"
         samples.origins[name] = np.array(column.cells(), object)[rows]
     return samples
 

@@ -13,13 +13,13 @@ from typing import Self
 import numpy as np
 
 from kiii_torch.readers import formats
-from kiii_torch.readers.cells import decimal_mark, listed, to_numbers
+from kiii_torch.readers.cells import decimal_mark, listed, mostly_numbers, to_numbers
 from kiii_torch.readers.header import find_header, name_key, with_row_names
 from kiii_torch.readers.text import HEAD, Rows
 
 _BLOCK_ROWS = 128  # Larger blocks keep so many lists alive that garbage collection dominates.
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|mean|average):?", re.IGNORECASE)
-_PLACE = np.dtype([("file", int), ("row", int), ("line", int)])
+_LOCATION = np.dtype([("file", int), ("row", int), ("line", int)])
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Column:
         """The cells as typed."""
         return self.packed.split("\0")[:-1]
 
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether it is meant to hold numbers, though some cells may be missing or mistyped."""
+        return not np.isnan(self.values).any() or mostly_numbers(self.cells())
+
     def is_blank(self) -> bool:
         """Whether all of the cells are empty."""
         return len(self.packed) == len(self.values)
@@ -47,25 +52,25 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """The data of one file, or of several end to end, without titles and empty rows.
+    """The data of one file, or of several concatenated, without titles and empty rows.
 
     Attributes:
         path: The file, or the folder of the files.
         columns: The columns, up to the last that has a name or a value.
-        named: Whether there is a header.
+        has_header: Whether there is a header.
         files: The files that were read.
-        places: For each row, its "file" as an index, its "line" in that file, and its "row", which
-            counts from 1 under the header and includes rows whose cells are all empty.
+        locations: For each row, its "file" as an index, its "line" in that file, and its "row",
+            which counts from 1 under the header and includes rows whose cells are all empty.
     """
 
     path: Path
     columns: list[Column]
-    named: bool
+    has_header: bool
     files: list[Path]
-    places: np.ndarray
+    locations: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.locations)
 
     def take(self, rows: np.ndarray) -> Self:
         """The table with only those rows, in that order."""
@@ -73,7 +78,7 @@ class Table:
             Column(column.name, _pack(np.array(column.cells(), object)[rows]), column.values[rows])
             for column in self.columns
         ]
-        return replace(self, columns=columns, places=self.places[rows])
+        return replace(self, columns=columns, locations=self.locations[rows])
 
     @cached_property
     def _by_key(self) -> dict[str, list[int]]:
@@ -108,15 +113,15 @@ class Table:
             return [self.index(names)]
         return [self.index(name.strip()) for name in str(names).split(",") if name.strip()]
 
-    def title(self, index: int) -> str:
-        """What messages call a column."""
+    def display_name(self, index: int) -> str:
+        """The name of a column in a message."""
         name = self.columns[index].name
-        return repr(name) if self.named and name else f"column {index + 1}"
+        return repr(name) if self.has_header and name else f"column {index + 1}"
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         """Where a row is in its file, for a message."""
-        file, number, line = self.places[row]
-        return f"{self.files[file]}, row {number}{f' (line {line})' * int(line != number)}"
+        file, number, line = self.locations[row]
+        return f"{self.files[file]}, row {number}" + (f" (line {line})" if line != number else "")
 
 
 def _pack(cells: Iterable[str]) -> str:
@@ -131,22 +136,22 @@ def read_table(
     try:
         rows = formats.read_rows(data, form, notes)
         header, rest, head = _split_header(rows, form.header, list(names), notes)
-        packed, places = _pack_columns(rest, len(header or ()), formats.size_limit(len(data)))
+        packed, locations = _pack_columns(rest, len(header or ()), formats.size_limit(len(data)))
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
     with_commas = (c for text in packed if "," in text for c in text.split("\0") if "," in c)
     has_commas = any("," in text for text in packed)
     mark = form.decimal or (decimal_mark(chain(*head, with_commas)) if has_commas else ".")
-    titles = header or [str(i + 1) for i in range(len(packed))]
+    column_names = header or [str(i + 1) for i in range(len(packed))]
     columns = [
         Column(name, text, to_numbers(text.split("\0")[:-1], mark, bool(form.decimal)))
-        for name, text in zip_longest(titles, packed, fillvalue="")
+        for name, text in zip_longest(column_names, packed, fillvalue="")
     ]
     while columns[-1].is_blank() and not (header and columns[-1].name):
         columns.pop()
-    table = Table(path, columns, header is not None, [path], places)
-    if not data.startswith(formats.ZIP):  # A workbook's cells cannot slip into the next column.
+    table = Table(path, columns, header is not None, [path], locations)
+    if not data.startswith(formats.ZIP):  # A workbook has no separators that could be stray.
         _check_width(table, max(len(header or ()), mode(map(len, head))))
     return _without_total(table, notes)
 
@@ -154,10 +159,11 @@ def read_table(
 def _check_width(table: Table, width: int) -> None:
     """Raise an error if a row has a cell beyond the width of the header and of most rows."""
     for column in table.columns[width:]:
-        for row in np.flatnonzero(np.array(column.cells(), bool))[:1]:
+        if not column.is_blank():
+            row = next(row for row, cell in enumerate(column.cells()) if cell)
             raise ValueError(
-                f"{table.place(row)} has more than the {width} cells of the other rows. Look for a "
-                "stray separator in it, or for text that needs quotes."
+                f"{table.locate(row)} has more than the {width} cells of the other rows. Look for "
+                "a stray separator in it, or for text that needs quotes."
             )
 
 
@@ -180,26 +186,28 @@ def _split_header(
     under: Rows = chain((pair for pair in leading if not start or pair[0] > lines[start - 1]), rows)
     if top is None:
         return None, under, head[start:]
-    # Files that were joined end to end have their header again. It counts as an empty row.
+    # Files that were concatenated repeat their header. The repeat counts as an empty row.
     under = ((line, [] if row == head[top] else row) for line, row in under)
     return with_row_names(head[top], head[start:]), under, head[start:]
 
 
 def _pack_columns(rows: Rows, width: int, limit: int) -> tuple[list[str], np.ndarray]:
-    """The text of each of at least `width` columns, and the places of the rows with any text."""
+    """The text of each of at least `width` columns, and the locations of the rows with any text."""
     parts: list[list[str]] = [[] for _ in range(width)]
-    places, numbered = [np.empty(0, _PLACE)], enumerate(rows, 1)
+    locations, numbered = [np.empty(0, _LOCATION)], enumerate(rows, 1)
     count = 0
     while block := list(islice(numbered, _BLOCK_ROWS)):
         filled = [row for _, (_, row) in block if any(row)]
-        places.append(np.array([(0, n, line) for n, (line, row) in block if any(row)], _PLACE))
+        locations.append(
+            np.array([(0, n, line) for n, (line, row) in block if any(row)], _LOCATION)
+        )
         width = max(len(parts), *map(len, filled), 0)
         formats.check_size(formats.table_size(count + len(filled), width), limit)
         parts += [["\0" * count] for _ in range(width - len(parts))]
         count += len(filled)
         for part, cells in zip_longest(parts, zip_longest(*filled, fillvalue="")):
             part.append(_pack(cells or [""] * len(filled)))
-    return ["".join(part) for part in parts], np.concatenate(places)
+    return ["".join(part) for part in parts], np.concatenate(locations)
 
 
 @np.errstate(all="ignore")
@@ -216,14 +224,16 @@ def _without_total(table: Table, notes: list[str]) -> Table:
         total = len(numeric) > 1 and are_sums.all() and count > 9
     if not total or count < 2:
         return table
-    notes.append(f"Skipped as a summary of the rows above it: {table.place(-1)}.")
+    notes.append(f"Skipped as a summary of the rows above it: {table.locate(-1)}.")
     return table.take(np.arange(count))
 
 
 def join_tables(folder: Path, tables: list[Table]) -> Table:
-    """Tables end to end, with the columns that at least half of them have, matched by name."""
+    """The tables concatenated by column name, with the columns that half or more of them have."""
     names = {name_key(c.name): c.name for table in reversed(tables) for c in table.columns}
-    counts = Counter(name_key(column.name) for table in tables for column in table.columns)
+    counts = Counter(
+        name_key(c.name) for table in tables for c in table.columns if c.name or not c.is_blank()
+    )
     columns = []
     for name in (names[key] for key, count in counts.items() if 2 * count >= len(tables)):
         parts = [
@@ -234,7 +244,7 @@ def join_tables(folder: Path, tables: list[Table]) -> Table:
         ]
         values = np.concatenate([part.values for part in parts])
         columns.append(Column(name, "".join(part.packed for part in parts), values))
-    places = np.concatenate([table.places for table in tables])
-    places["file"] = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    named = 2 * sum(table.named for table in tables) >= len(tables)
-    return Table(folder, columns, named, [table.path for table in tables], places)
+    locations = np.concatenate([table.locations for table in tables])
+    locations["file"] = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    has_header = 2 * sum(table.has_header for table in tables) >= len(tables)
+    return Table(folder, columns, has_header, [table.path for table in tables], locations)

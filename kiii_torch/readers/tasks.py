@@ -7,22 +7,21 @@ import numpy as np
 
 from kiii_torch.readers import targets
 from kiii_torch.readers.cells import to_numbers
-from kiii_torch.readers.columns import is_numeric
 from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.samples import Samples
 from kiii_torch.readers.tables import Table
 
 
 def set_array_task(samples: Samples, path: Path, task: str) -> None:
-    """Settle the task for labels from an .npz or from the names of folders."""
+    """Decide the task for labels from an .npz or from the names of folders."""
     cells = samples.y.astype(str)
     values = to_numbers(cells.tolist())
     numeric = not np.isnan(values).any()
-    rows = "image_shape" not in samples.layout
+    images = "image_shape" in samples.schema  # Their numbered labels are always classes.
     if task == "regress" and not numeric:
         raise ValueError(f"{path}: the label {str(cells[np.isnan(values)][0])!r} is not a number.")
     if task == "regress" or (
-        task == "auto" and numeric and rows and is_quantity(values, samples.X)
+        task == "auto" and numeric and not images and is_quantity(values, samples.X)
     ):
         samples.y = values
     elif task == "auto" and path.is_file() and _nearly_all_distinct(cells):
@@ -35,25 +34,25 @@ def set_array_task(samples: Samples, path: Path, task: str) -> None:
 def set_table_task(
     samples: Samples, table: Table, target: int, features: list[int], task: str, chosen: bool
 ) -> None:
-    """Settle the task for a target column, and refuse an unlikely one that was not `chosen`."""
+    """Decide the task for a target column, and refuse an unlikely one that was not `chosen`."""
     column, count, quantity = table.columns[target], len(set(samples.y)), task == "regress"
-    if isinstance(samples.X, list):  # Only one row of a recording needs to hold its label.
-        values = to_numbers(samples.y.astype(str).tolist())
-    else:
-        values = column.values
-    if task == "auto" and is_numeric(column):
-        if count > 20 and np.isnan(values).any():  # A few words among so many numbers are mistakes.
-            targets.target_values(table, target)
-        codes = targets.has_label_name(column.name) and not np.any(values % 1 > 0)
-        quantity = not (codes or np.isnan(values).any()) and is_quantity(values, samples.X)
+    values = targets.label_values(table, target, samples.y, isinstance(samples.X, list))
+    has_words = np.isnan(values).any()
+    if task == "auto" and column.is_numeric:
+        if has_words and count > 20:  # A few words among so many numbers are mistakes.
+            targets.check_numbers(table, target)
+        class_codes = targets.has_label_name(column.name) and not np.any(values % 1 > 0)
+        quantity = not (class_codes or has_words) and is_quantity(values, samples.X)
     others = [index for index in range(len(table.columns)) if index != target]
     guessed = task == "auto" and not chosen
-    if guessed and (doubt := targets.doubt_about_default(table, target, features, quantity)):
-        raise targets.wrong_default(table, target, others, doubt)
+    if guessed and (reason := targets.why_not_target(table, target, features, quantity)):
+        raise targets.wrong_default(table, target, others, reason)
 
-    subject = f"{table.path}: the target, {table.title(target)},"
+    subject = f"{table.path}: the target, {table.display_name(target)},"
     if quantity:
-        samples.y = targets.target_values(table, target) if np.isnan(values).any() else values
+        if has_words:
+            targets.check_numbers(table, target)
+        samples.y = values
     elif count == 1:
         raise ValueError(f"{subject} has only one class. {targets.suggestion(table, others)}")
     elif task == "auto" and _nearly_all_distinct(samples.y):
@@ -80,16 +79,18 @@ def is_quantity(y: np.ndarray, X: Any) -> bool:
     if from_start and np.all(np.diff(values) == 1) and counts.min() >= 0.9 * counts.max():
         return False
 
-    # The mean sample moves smoothly with a quantity, and jumps from one class to the next.
+    # What is left is many whole numbers. The mean sample changes smoothly with a quantity, but it
+    # differs as much between classes with adjacent numbers as between any others.
     X = resampled(X, 16) if isinstance(X, list) else X
     X = X[:, :: X.shape[1] // 256 + 1]
     X = (X - X.mean(0)) / (X.std(0) + 1e-300)
     means = np.stack([np.bincount(codes, column) / counts for column in X.T], 1)
     within = np.square(X - means[codes]).sum() / (len(y) - len(values))
     weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
-    # Each of these is 1 if the samples do not depend on the target.
-    jumps = np.mean(weights * np.square(np.diff(means, axis=0)).sum(1)) / (within + 1e-300)
-    spread = np.mean(counts * np.square(means).sum(1)) / (within + 1e-300)
-    if spread < 2:
+    # These are F ratios, for adjacent values and for all values. Both are about 1 if the samples do
+    # not depend on the target.
+    adjacent = np.mean(weights * np.square(np.diff(means, axis=0)).sum(1)) / (within + 1e-300)
+    overall = np.mean(counts * np.square(means).sum(1)) / (within + 1e-300)
+    if overall < 2:
         return len(values) > 20
-    return bool(jumps - 1 < (spread - 1) / 2)
+    return bool(adjacent - 1 < (overall - 1) / 2)

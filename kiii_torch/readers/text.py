@@ -12,7 +12,7 @@ import charset_normalizer
 
 from kiii_torch.readers.cells import is_number
 
-Rows = Iterator[tuple[int, list[str]]]  # Each row of cells, after the number of its line
+Rows = Iterator[tuple[int, list[str]]]  # The line number and the cells of each row
 
 HEAD = 200  # The number of leading rows that decide the separator and the header
 _NOT_A_ROW = re.compile(r"\s*|```\w*|\x1a")  # Spaces, a Markdown fence, or the DOS end of file
@@ -25,7 +25,8 @@ def find_encoding(data: bytes) -> str | None:
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100
     )
-    return max((match.encoding for match in matches), key="cp1252".__ne__, default=None)
+    # Nearly any bytes are valid Windows-1252, so that is the last choice.
+    return min((match.encoding for match in matches), key=lambda e: e == "cp1252", default=None)
 
 
 def read_text(data: bytes, encoding: str, delimiter: str) -> Rows:
@@ -34,7 +35,7 @@ def read_text(data: bytes, encoding: str, delimiter: str) -> Rows:
     lines = (line.replace("\0", "").removeprefix("\ufeff") for line in text)
     head = list(islice(lines, HEAD))
     delimiter = _NAMED_DELIMITERS.get(delimiter, delimiter)
-    delimiter = delimiter or max("\t;|, ", key=lambda one: _fit(head, one))
+    delimiter = delimiter or max("\t;|, ", key=lambda one: _delimiter_score(head, one))
     if len(delimiter) > 1:  # The csv module splits on single characters.
         return _split((line.replace(delimiter, "\x1f") for line in chain(head, lines)), "\x1f")
     return _split(chain(head, lines), delimiter)
@@ -46,7 +47,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Rows:
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     try:
         for row in reader:
-            if reader.line_num > line and _has_taken_in_rows(row, delimiter):
+            if reader.line_num > line and _has_unclosed_quote(row, delimiter):
                 raise csv.Error
             if len(row) > 1 or (row and not _NOT_A_ROW.fullmatch(row[0])):
                 yield line, list(map(str.strip, row))
@@ -57,8 +58,8 @@ def _split(lines: Iterable[str], delimiter: str) -> Rows:
         ) from error
 
 
-def _has_taken_in_rows(row: list[str], delimiter: str) -> bool:
-    """Whether a row's lines are rows of their own, which a quote left open has joined."""
+def _has_unclosed_quote(row: list[str], delimiter: str) -> bool:
+    """Whether a row of several lines looks like several rows that an unclosed quote joined."""
     lines = filter(None, delimiter.join(row).split("\n"))
     parts = [line.split(delimiter.strip(" ") or None) for line in lines]
     widths = [len(cells) for cells in parts] or [0]
@@ -67,7 +68,7 @@ def _has_taken_in_rows(row: list[str], delimiter: str) -> bool:
     return even and (len(parts) > 3 or all(any(map(is_number, cells)) for cells in parts))
 
 
-def _fit(lines: list[str], delimiter: str) -> float:
+def _delimiter_score(lines: list[str], delimiter: str) -> float:
     """How evenly a delimiter splits the lines, weighted by how many of the cells are numbers."""
     rows: list[list[str]] = []
     if any(delimiter in line for line in lines) or delimiter == " ":

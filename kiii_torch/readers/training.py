@@ -1,7 +1,8 @@
-"""Samples to fit a model to: choosing the target, the task and the features, and saying so."""
+"""Samples to fit a model to: the choice of the target, the task and the features."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from kiii_torch.readers import targets, tasks
 from kiii_torch.readers.arrays import cut_series, grey_images
 from kiii_torch.readers.cells import listed
-from kiii_torch.readers.columns import Encoding, choose_features, encode, is_numeric
+from kiii_torch.readers.columns import Encoding, choose_features, encode
 from kiii_torch.readers.formats import Format
 from kiii_torch.readers.identifiers import CLOCK, COUNTER, RECORD, identifier_kind
 from kiii_torch.readers.images import flatten_images, read_image, working_shape
@@ -18,6 +19,7 @@ from kiii_torch.readers.samples import (
     Arrays,
     Images,
     Samples,
+    Schema,
     first_rows,
     label_rows,
     open_data,
@@ -30,7 +32,7 @@ from kiii_torch.readers.tables import Table
 
 @dataclass(frozen=True)
 class Choices:
-    """The flags of `kiii fit` that say what to make of the data. With no task, no label is read."""
+    """The flags of `kiii fit` that give the columns their roles. With no task, no label is read."""
 
     task: str | None = "auto"
     target: str | int = ""
@@ -65,7 +67,7 @@ def read_training(path: Path, form: Format, choices: Choices, notes: list[str]) 
 
 
 def _from_arrays(path: Path, arrays: Arrays, choices: Choices, notes: list[str]) -> Samples:
-    X, name = arrays["x"], str(choices.groups) or "groups"
+    X, name = arrays["X"], str(choices.groups) or "groups"
     if choices.groups != "" and name not in arrays:
         raise ValueError(f"{path} has no array {name!r} for --groups.")
     samples = Samples(X, groups=arrays.get(name), grouped_by=f"value of {name!r}")
@@ -73,7 +75,7 @@ def _from_arrays(path: Path, arrays: Arrays, choices: Choices, notes: list[str])
         grey = grey_images(path, X)
         shape = working_shape([grey.shape[1:]])
         samples.X = flatten_images(grey, shape)
-        samples.layout = {"image_shape": shape, "white": 255 if X.max() > 1 else 1}
+        samples.schema = {"image_shape": shape, "white": 255 if X.max() > 1 else 1}
     elif X.ndim == 3:
         samples.X = cut_series(path, X, arrays.get("lengths"))
         if min(X.shape[1:]) >= 8 and "lengths" not in arrays:
@@ -82,80 +84,79 @@ def _from_arrays(path: Path, arrays: Arrays, choices: Choices, notes: list[str])
 
 
 def _from_table(table: Table, form: Format, choices: Choices, notes: list[str]) -> Samples:
-    by, groups = table.indices(form.recording), table.indices(choices.groups)
+    id_columns, groups = table.indices(form.recording), table.indices(choices.groups)
     time = None if form.time == "" else table.index(form.time)
+    series = bool(id_columns) or table.path.is_dir()
+    # For each column that is neither a feature nor the target, this holds the reason.
     reasons = dict.fromkeys(table.indices(choices.ignore), "--ignore")
-    reasons |= dict.fromkeys(groups, "--groups") | dict.fromkeys(by, "--recording")
+    reasons |= dict.fromkeys(groups, "--groups") | dict.fromkeys(id_columns, "--recording")
     reasons |= {} if time is None else {time: "--time"}
-    free = [index for index in range(len(table.columns)) if index not in reasons]
-    series = bool(by) or table.path.is_dir()
+    candidates = [index for index in range(len(table.columns)) if index not in reasons]
 
     target = labels = codes = None
-    if choices.target != "":
+    chosen = choices.target != ""
+    if chosen:
         target = table.index(choices.target)
     elif choices.task and not table.path.is_dir():
-        target = targets.last_column(table, free)
-    free = [index for index in free if index != target]
+        target = targets.last_column(table, candidates)
+    candidates = [index for index in candidates if index != target]
     reasons = {index: reason for index, reason in reasons.items() if index != target}
     if choices.task:
         whole = table
-        table, labels = label_rows(table, target, by if series else None, notes)
-        if target is not None and choices.target == "" and 2 * len(table) < len(whole):
-            raise targets.wrong_default(whole, target, free, "is mostly empty")
+        table, labels = label_rows(table, target, id_columns if series else None, notes)
+        if target is not None and not chosen and 2 * len(table) < len(whole):
+            raise targets.wrong_default(whole, target, candidates, "is mostly empty")
         if target is not None and form.header is None:
             targets.check_first_label(table, labels)
         codes = np.unique(labels.astype(str), return_inverse=True)[1]
 
-    recordings = split_recordings(table, by, time, notes) if series else None
-    encodings, found = choose_features(
-        table, free, table.indices(choices.include), codes, recordings
-    )
-    reasons |= found
+    recordings = split_recordings(table, id_columns, time, notes) if series else None
+    include = table.indices(choices.include)
+    encodings, left_out = choose_features(table, candidates, include, codes, recordings)
+    reasons |= left_out
     summary = _describe(table, encodings, reasons, series)
     if not encodings:
         raise ValueError(" ".join([f"{table.path} has no columns to use as features.", *summary]))
-    samples = table_samples(table, encode(table, encodings, notes, series), labels, recordings, by)
-    samples.layout = _layout(table, encodings, target, by, time)
-    samples.layout["no_identifiers"] = choices.include == ""
+    samples = table_samples(
+        table, encode(table, encodings, notes, series), labels, recordings, id_columns
+    )
+    samples.schema = _schema(table, encodings, target, id_columns, time) | {
+        "no_identifiers": not include
+    }
     if choices.task:
-        if target is not None:
-            chosen = choices.target != ""
-            tasks.set_table_task(samples, table, target, list(encodings), choices.task, chosen)
-            notes.append(f"Target: {table.title(target)}{'' if chosen else ', by default'}.")
-            summary += targets.restatements(table, list(encodings), target) * (not series)
-        else:
+        if target is None:
             tasks.set_array_task(samples, table.path, choices.task)
+        else:
+            tasks.set_table_task(samples, table, target, list(encodings), choices.task, chosen)
+            notes.append(f"Target: {table.display_name(target)}{'' if chosen else ', by default'}.")
+            summary += [] if series else targets.leakage_warnings(table, list(encodings), target)
         check_filled(table, groups)
-        for index in table.indices(
-            choices.ignore
-        ):  # It may still tell how the rows belong together.
-            column = table.columns[index]
-            reasons[index] = (
-                identifier_kind(column, is_numeric(column), table.named, codes, series) or ""
-            )
-        _add_order(samples, table, first_rows(table, recordings), groups, reasons)
+        # An ignored column may still show which rows belong together.
+        for index in table.indices(choices.ignore):
+            reasons[index] = identifier_kind(table, index, codes, series) or ""
+        _set_groups_and_clock(samples, table, first_rows(table, recordings), groups, reasons)
     notes += summary
     return samples
 
 
-def _layout(
+def _schema(
     table: Table,
     encodings: dict[int, Encoding],
     target: int | None,
-    by: list[int],
+    id_columns: list[int],
     time: int | None,
-) -> dict[str, object]:
+) -> Schema:
     names = [column.name for column in table.columns]
     for index in encodings:
         table.find(names[index])  # It refuses a name that two columns share.
     return {
-        "names": [names[index] for index in encodings] if table.named else None,
+        "names": [names[index] for index in encodings] if table.has_header else None,
         "positions": list(encodings),
         "encodings": list(encodings.values()),
         "width": len(names),
         "target": target,
-        "target_name": names[target] if table.named and target is not None else None,
-        "recording": [names[index] for index in by],
+        "target_name": names[target] if table.has_header and target is not None else None,
+        "recording": [names[index] for index in id_columns],
         "time": None if time is None else names[time],
     }
 
@@ -165,40 +166,38 @@ def _describe(
 ) -> list[str]:
     """Sentences on the columns that are features, and on those that are not."""
     taken = [
-        table.title(index) + (f" ({len(how)} categories)" if isinstance(how, list) else "")
+        table.display_name(index) + (f" ({len(how)} categories)" if isinstance(how, list) else "")
         for index, how in encodings.items()
     ]
     lines = [f"{'Channels' if series else 'Features'}: {listed(taken, 30)}."] if taken else []
     by_reason = defaultdict(list)
     for index in sorted(reasons):
-        if reasons[index] != "empty" or (table.named and table.columns[index].name):
-            by_reason[reasons[index]].append(table.title(index))
+        if reasons[index] != "empty" or (table.has_header and table.columns[index].name):
+            by_reason[reasons[index]].append(table.display_name(index))
     lines += [f"Left out ({reason}): {listed(titles, 30)}." for reason, titles in by_reason.items()]
     if any(not reason.startswith("--") and reason != "empty" for reason in by_reason):
         lines.append("To use such a column all the same, name it with --include.")
     return lines
 
 
-def _add_order(
+def _set_groups_and_clock(
     samples: Samples, table: Table, rows: np.ndarray, groups: list[int], reasons: dict[int, str]
 ) -> None:
     """Record what the columns that are not features say about the samples' groups and order."""
-    target = samples.layout["target_name"] or ""
-    groups = (
-        groups
-        or [
-            index
-            for index in sorted(reasons)
-            if reasons[index] == RECORD
-            and not targets.is_code_of(table.columns[index].name, target)
-            and 1 < len(set(group_codes(table, [index])[rows])) <= 0.9 * len(rows)
-        ][:1]
+    target = samples.schema["target_name"] or ""
+    repeated_records = (
+        index
+        for index in sorted(reasons)
+        if reasons[index] == RECORD
+        and not targets.is_code_of(table.columns[index].name, target)
+        and 1 < len(set(group_codes(table, [index])[rows])) <= 0.9 * len(rows)
     )
+    groups = groups or list(islice(repeated_records, 1))
     if groups:
         samples.groups = group_codes(table, groups)[rows]
-        samples.grouped_by = f"value of {' and '.join(map(table.title, groups))}"
+        samples.grouped_by = f"value of {' and '.join(map(table.display_name, groups))}"
     for kind in (COUNTER, CLOCK, "--time"):  # The last of these that the table has gives the order.
         for index in (i for i, reason in reasons.items() if reason == kind):
-            samples.logged |= kind != COUNTER
+            samples.has_clock |= kind != COUNTER
             if (times := read_times(table, index)) is not None:
                 samples.clock = times[rows]
