@@ -1,6 +1,7 @@
 """kiii simulate"""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,6 +63,9 @@ def test_a_silent_k0_without_rest_can_be_drawn(tmp_path):
         (["--params.w_xy=1"], "no parameter 'w_xy'"),
         (["--record=[Z]"], "record must name"),
         (["--before=-1"], "before"),
+        (["--sniffs=0"], "sniffs must be at least 1"),
+        (["--sniffs=10000", "--gap=1e7"], "limit is 250,000,000"),
+        (["--model=KII", "--preset=eeg"], "is for the KIII"),
         (["--before=0", "--stimulus=1", "--after=0"], "at least 8 frames"),
         (["--channels=100000"], "limit is 250,000,000"),
         (["--out=missing/a.npz"], "no folder"),
@@ -85,3 +89,20 @@ def test_only_an_earlier_simulation_is_replaced_without_asking(name, tmp_path, c
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [mine]
     assert main([*command, "--overwrite"]) == 0
     assert main(command) == 0
+
+
+def test_a_train_of_sniffs_on_the_preset(capsys):
+    flags = ["--preset=eeg", "--params.w_mml=1", "--pattern=[1,0]", "--sniffs=3", "--gap=10"]
+    assert main(["simulate", *flags, *SHORT]) == 0
+
+    inputs, onsets = torch.zeros(1, 170, 2), (40, 80, 120)
+    for onset in onsets:
+        inputs[:, onset : onset + 30, 0] = 1
+    m1 = KIII(2, replace(KIIIParams.eeg(), w_mml=1), noise=Noise(seed=0))(inputs)[0][0]
+    saved = np.load("simulation.npz")
+    np.testing.assert_array_equal(saved["R"], inputs[0])
+    np.testing.assert_array_equal(saved["M1"], m1)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:-1]]
+    assert [row[0] for row in rows] == ["before", "stimulus", "gap", "after"]
+    sd = np.mean([m1[onset : onset + 30].std(0).mean() for onset in onsets])
+    assert float(rows[1][3]) == pytest.approx(sd, abs=1e-3)

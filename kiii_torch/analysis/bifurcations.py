@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.analysis.sweeps import Values, grid_sweep
 from kiii_torch.networks import KSet, State
 
@@ -40,17 +40,17 @@ def _settled_trace(
     orbit even if it is unstable. So the state is perturbed at intervals: by a thousandth in the
     first half of the warm-up, and in its last digit from then on.
     """
-    state = trials.random_start(net, inputs, seed)
-    direction = trials.normal(inputs, seed, (3,), *state.x.shape)
+    state = simulation.random_start(net, inputs, seed)
+    direction = simulation.normal(inputs, seed, (3,), *state.x.shape)
     eps, interval, parts = torch.finfo(inputs.dtype).eps, max(1, round(_INTERVAL / net.dt)), []
 
     def perturbed(state: State, size: float) -> State:
         return state._replace(x=state.x + size * direction * (1 + state.x.abs()))
 
     for count, size in ((warmup // 2, _WARMUP_PERTURBATION), (warmup - warmup // 2, eps)):
-        for frames in trials.pieces(count, interval):
-            state = trials.advance(net, inputs, perturbed(state, size), frames)
-    for frames in trials.pieces(duration, interval):
+        for frames in simulation.pieces(count, interval):
+            state = simulation.advance(net, inputs, perturbed(state, size), frames)
+    for frames in simulation.pieces(duration, interval):
         constant = inputs[:, None].expand(-1, frames, -1)
         trace, state = net(constant, perturbed(state, eps), record=node)
         parts.append(trace[:, :, channel].clone())
@@ -99,9 +99,9 @@ def bifurcation(
         raise ValueError(f"node must be one of {', '.join(net.columns)}, not {node!r}.")
     width = len(net.system.columns[node])
     channel = arguments.whole("channel", channel, 0, width - 1)
-    recorded = trials.frames(net.dt, "duration", duration, least=3)
-    trials.check_recording(len(values), recorded, width)
-    warm = trials.frames(net.dt, "warmup", warmup, least=0)
+    recorded = simulation.frames(net.dt, "duration", duration, least=3)
+    simulation.check_recording(len(values), recorded, width)
+    warm = simulation.frames(net.dt, "warmup", warmup, least=0)
     trace = _settled_trace(swept, inputs, node, channel, warm, recorded, seed)
 
     low, high = trace.aminmax(dim=1, keepdim=True)

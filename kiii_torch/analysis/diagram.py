@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.analysis.diagram_geometry import RADIUS, arrange
 from kiii_torch.analysis.plots import get_axes
 from kiii_torch.networks import KSet
@@ -49,7 +49,7 @@ def plot_wiring(net: KSet, ax: "Axes | None" = None) -> "Axes":
     from matplotlib.lines import Line2D
     from matplotlib.patches import Circle, FancyBboxPatch, Patch, Polygon
 
-    trials.template(net)
+    simulation.template(net)
     arguments.whole("For a diagram, the number of links", len(net.wiring.links), 0, _MAX_LINKS)
     positions, blocks, curves = arrange(net.wiring, noise=net.noise is not None)
     points = np.concatenate([list(positions.values()), *curves.values()])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.backends.reference import vector_field
 from kiii_torch.networks import KSet
 
@@ -97,14 +97,16 @@ def _eigenvalues(equations: _Equations, x: Tensor) -> Tensor:
 
 def _starts(net: KSet, inputs: Tensor, starts: int, seed: int) -> Tensor:
     """Newton's first guesses, (batch, starts, nodes): a run's mean, zero, and random states."""
-    state = trials.advance(net, inputs, trials.random_start(net, inputs, seed), round(500 / net.dt))
+    state = simulation.advance(
+        net, inputs, simulation.random_start(net, inputs, seed), round(500 / net.dt)
+    )
     mean, samples = torch.zeros_like(state.x), 64
     for _ in range(samples):
-        state = trials.advance(net, inputs, state, max(1, round(3 / net.dt)))
+        state = simulation.advance(net, inputs, state, max(1, round(3 / net.dt)))
         mean += state.x / samples
     spread = torch.linspace(0, 3, starts).to(mean)[:, None]
     level = mean.new_tensor(_START_LEVELS).repeat(starts)[:starts, None]
-    x = level + spread * trials.normal(mean, seed, (2,), starts, mean.shape[1])
+    x = level + spread * simulation.normal(mean, seed, (2,), starts, mean.shape[1])
     return torch.cat([mean[:, None], x[: starts - 1].expand(len(mean), -1, -1)], 1).double()
 
 
@@ -131,11 +133,11 @@ def fixed_points(
         >>> analysis.fixed_points(bistable, torch.zeros(1, 1)).stable
         tensor([ True,  True, False])
     """
-    inputs = trials.held(net, receptor_input)
+    inputs = simulation.constant_input(net, receptor_input)
     if inputs.is_mps:
         net, inputs = deepcopy(net).cpu(), inputs.cpu()
     nodes = arguments.whole("For fixed points, the node count", net.system.nodes, 1, _MAX_NODES)
-    starts = arguments.whole("starts", starts, 1, trials.MAX_STARTS)
+    starts = arguments.whole("starts", starts, 1, simulation.MAX_STARTS)
     if not len(inputs):
         raise ValueError("The input has no rows. Give at least one.")
     values = net.packed_values().double().expand(len(inputs), -1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.backends.system import X_MAX
 from kiii_torch.networks import KSet, State
 
@@ -66,25 +66,28 @@ def lyapunov(
         >>> analysis.lyapunov(KIII(4), inputs) > 0  # The first is damped, and the second chaotic.
         tensor([False,  True])
     """
-    inputs = trials.held(net, receptor_input)
-    starts = arguments.whole("starts", starts, 1, trials.MAX_STARTS)
+    inputs = simulation.constant_input(net, receptor_input)
+    starts = arguments.whole("starts", starts, 1, simulation.MAX_STARTS)
     longest = min(
-        trials.frames(net.dt, "interval", interval, 0), _MAX_INTERVAL_STEPS // net.system.substeps
+        simulation.frames(net.dt, "interval", interval, 0),
+        _MAX_INTERVAL_STEPS // net.system.substeps,
     )
     schedule = _Schedule(
-        trials.frames(net.dt, "warmup", warmup, least=0),
-        trials.frames(net.dt, "duration", duration),
+        simulation.frames(net.dt, "warmup", warmup, least=0),
+        simulation.frames(net.dt, "duration", duration),
         max(1, longest),
     )
     rows, nodes, parts = len(inputs), net.system.nodes, []
     at_once = max(1, _BATCH_STATES // max(1, rows * nodes))
     for first in range(0, starts, at_once):
         numbers = range(first, min(first + at_once, starts))
-        states = [trials.random_start(net, inputs, seed, number) for number in numbers]
-        directions = [trials.normal(inputs, seed, (1, n), rows, 2, nodes) for n in numbers]
+        states = [simulation.random_start(net, inputs, seed, number) for number in numbers]
+        directions = [simulation.normal(inputs, seed, (1, n), rows, 2, nodes) for n in numbers]
         index = torch.arange(rows, device=inputs.device).repeat(len(numbers))
         state, direction = State(*map(torch.cat, zip(*states))), torch.cat(directions)
-        found = _exponents(trials.take_rows(net, index), inputs[index], state, direction, schedule)
+        found = _exponents(
+            simulation.take_rows(net, index), inputs[index], state, direction, schedule
+        )
         parts.append(found.view(len(numbers), rows))
     exponents = torch.cat(parts).T
     return exponents.contiguous() if per_start else exponents.median(1).values
@@ -104,7 +107,7 @@ def _exponents(
         )
     again = (~resolved).nonzero()[:, 0]
     exponents[again] = _exponents(
-        trials.take_rows(net, again),
+        simulation.take_rows(net, again),
         inputs[again],
         State(*(field[again] for field in start)),
         direction[again],
@@ -118,7 +121,7 @@ def _measure_growth(
 ) -> tuple[Tensor, Tensor]:
     """Each run's exponent, and whether the separation always stayed in the measurable range."""
     aligning = schedule.warmup // 4
-    state = trials.advance(net, inputs, start, schedule.warmup - aligning)
+    state = simulation.advance(net, inputs, start, schedule.warmup - aligning)
 
     # The square root of the precision lies midway between rounding error and nonlinearity. The
     # separation may go half of the way to either, on a logarithmic scale.
@@ -133,10 +136,12 @@ def _measure_growth(
     jitter = dx * (scale * sqrt_eps**2)
     distance, total, largest = _norm(dx, dv), torch.zeros_like(size), torch.zeros_like(size)
     for count, measuring in ((aligning, False), (schedule.duration, True)):
-        for frames in trials.pieces(count, schedule.interval):
+        for frames in simulation.pieces(count, schedule.interval):
             state, factor = state._replace(x=state.x + jitter), size / distance
             perturbed = state._replace(x=state.x.addcmul(dx, factor), v=state.v.addcmul(dv, factor))
-            state, perturbed = (trials.advance(net, inputs, s, frames) for s in (state, perturbed))
+            state, perturbed = (
+                simulation.advance(net, inputs, s, frames) for s in (state, perturbed)
+            )
             dx, dv = (perturbed.x - state.x).add_(jitter, alpha=sqrt_eps), perturbed.v - state.v
             distance = _norm(dx, dv)
             if measuring:

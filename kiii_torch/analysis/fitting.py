@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.analysis.search import FINAL_RUNS, minimise
 from kiii_torch.analysis.signals import Spectrum, spectrum
 from kiii_torch.analysis.sweeps import sweep
@@ -56,14 +56,14 @@ def resting_spectrum(
         >>> 70 < rest.mean().peak(30, 100).item() < 90  # The gamma rhythm
         True
     """
-    like, runs = trials.template(net), arguments.whole("runs", runs, 1, 10_000)
-    recorded = trials.frames(net.dt, "duration", duration, least=4)
-    trials.check_recording(runs * net.rows, recorded, net.channels)
+    like, runs = simulation.template(net), arguments.whole("runs", runs, 1, 10_000)
+    recorded = simulation.frames(net.dt, "duration", duration, least=4)
+    simulation.check_recording(runs * net.rows, recorded, net.channels)
     rows, inputs = net.rows, like.new_zeros(runs * net.rows, net.channels)
-    net = trials.take_rows(net, torch.arange(rows, device=like.device).repeat(runs))
-    starts = trials.random_start(net, inputs[:runs], seed)
+    net = simulation.take_rows(net, torch.arange(rows, device=like.device).repeat(runs))
+    starts = simulation.random_start(net, inputs[:runs], seed)
     state = State(*(field.repeat_interleave(rows, 0) for field in starts))
-    state = trials.advance(net, inputs, state, recorded // 4)
+    state = simulation.advance(net, inputs, state, recorded // 4)
     frequencies, power = spectrum(net.present(inputs, duration, state=state), net.dt, segment)
     return Spectrum(frequencies, power.unflatten(0, (runs, rows)).mean(0))
 
@@ -86,7 +86,7 @@ def _checked_target(net: KSet, target: Spectrum) -> tuple[Tensor, Tensor]:
             f"The target reaches {frequencies[-1]:g} Hz, but frames of {net.dt:g} ms resolve only "
             f"{500 / net.dt:g} Hz. Use target.band(low, high), or a shorter dt."
         )
-    return frequencies.to(trials.template(net)), levels.to(trials.template(net))
+    return frequencies.to(simulation.template(net)), levels.to(simulation.template(net))
 
 
 def _levels(found: Spectrum, frequencies: Tensor) -> Tensor:
@@ -138,10 +138,10 @@ def fit_spectrum(
     frequencies, target_levels = _checked_target(net, target)
     span = math.log(arguments.real("factor", factor, 1.001, 1000))
     generations = arguments.whole("generations", generations, 1, 100_000)
-    recorded = trials.frames(net.dt, "duration", duration, least=4)
+    recorded = simulation.frames(net.dt, "duration", duration, least=4)
     segment = float(np.clip(1000 / frequencies.diff().median().item(), *_SEGMENT_LIMITS))
 
-    trials.check_recording(FINAL_RUNS, recorded, net.channels)
+    simulation.check_recording(FINAL_RUNS, recorded, net.channels)
     seed = arguments.whole("seed", seed, 0, 2**64 - 1)
     seeds = itertools.count(seed)
 
@@ -173,7 +173,7 @@ def fit_spectrum(
 
 
 def _starting_values(net: KSet, names: list[str]) -> Tensor:
-    trials.template(net)
+    simulation.template(net)
     if not names or "lateral" in names or net.rows > 1:
         raise ValueError("Name one or more scalar parameters, of a network that is not a sweep.")
     for name in names:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.features import inputs
 from kiii_torch.features.statistics import mean_and_sd
 
@@ -64,7 +64,7 @@ class Spectrum(NamedTuple):
 
 def _windows(traces: Tensor, dt: float, name: str, length: float, shorten: bool) -> Tensor:
     """A view of windows that overlap by half, as (batch, windows, frames, channels)."""
-    frames = trials.frames(arguments.positive("dt", dt), name, length, least=4)
+    frames = simulation.frames(arguments.positive("dt", dt), name, length, least=4)
     x = inputs.traces(traces, 4 if shorten else frames, f"A {name} of {length:g} ms")
     if not x.numel():
         raise ValueError(f"The traces are empty: (batch, time, channels) is {tuple(x.shape)}.")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kiii_torch import arguments
-from kiii_torch.analysis import trials
+from kiii_torch.analysis import simulation
 from kiii_torch.networks import KSet
 
 Network = TypeVar("Network", bound=KSet)
@@ -20,7 +20,7 @@ _MAX_GRID_STATES = 2**27  # Points times nodes. This allows 2000 x 2000 points o
 
 def _as_tensor(net: KSet, name: str, values: Values, axes: int = 1) -> Tensor:
     """A copy of a number or of an array of numbers, with the network's dtype and device."""
-    like = trials.template(net)
+    like = simulation.template(net)
     if isinstance(values, Tensor) and values.is_complex():
         raise TypeError(f"The values of {name} must be real, not {values.dtype}.")
     tensor = torch.as_tensor(values, dtype=like.dtype, device=like.device).detach().clone()
@@ -66,7 +66,7 @@ def sweep(net: Network, /, **values: Values) -> Network:
         >>> swept.present(torch.ones(50, 4), duration=100).shape
         torch.Size([50, 100, 4])
     """
-    trials.template(net)
+    simulation.template(net)
     if "lateral" in values:
         raise ValueError("All rows share the matrix 'lateral'. Sweep the other parameters.")
     copy = deepcopy(net)

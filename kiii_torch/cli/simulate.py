@@ -1,6 +1,7 @@
 """``kiii simulate``"""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +11,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kiii_torch import arguments, files, networks
-from kiii_torch.analysis import trials
-from kiii_torch.analysis.page import PHASES, draw_page, summarise
+from kiii_torch.analysis import simulation
+from kiii_torch.analysis.sniff_report import Phases, draw_phases, phase_table
 from kiii_torch.cli import output
 from kiii_torch.networks import KSet, Noise
 from kiii_torch.wiring import KIII_WIRING, KIIIParams
 
+MAX_SNIFFS = 10_000
 _CHUNK = 2**20  # Frames times channels between two updates of the progress bar
 
 
@@ -36,8 +38,11 @@ def simulate(
     seed: int = 0,
     device: str = "cpu",
     overwrite: bool = False,
+    preset: Literal["paper", "eeg"] = "paper",
+    sniffs: int = 1,
+    gap: float = 500.0,
 ) -> None:
-    """Run rest, stimulus and rest. Save the traces, draw them, and print a summary.
+    """Simulate rest and one or more sniffs. Save the traces, draw them, and print a summary.
 
     Args:
         out: The NumPy .npz file for time, the input R, and each node as (time, channels).
@@ -46,17 +51,21 @@ def simulate(
         channels: How many. The default is the length of the pattern, or 8.
         pattern: The stimulus, as in [0.7,0,0.7,0], or one value for all channels. The default
             is 0.7 on every other channel.
-        before: The rest before the stimulus, in ms.
-        stimulus: How long the pattern is held, in ms.
-        after: The rest after it, in ms.
-        params: Changes to the parameters, as in --params.w_mg=-2.5.
-        noise: Add Freeman's noise, which keeps the resting activity alive.
+        before: The rest before the first sniff, in ms.
+        stimulus: How long each sniff applies the pattern, in ms.
+        after: The rest after the last sniff, in ms.
+        params: Changes to the preset's parameters, as in --params.w_mg=-2.5.
+        noise: Add noise to the receptors and to the anterior nucleus, as `Noise()` does.
         record: Nodes to save besides the output and the node that the figure plots it against.
         dt: The time between two saved frames, in ms.
         max_step: The longest step of the integration, in ms.
-        seed: Of the noise.
+        seed: The seed of the noise.
         device: Where the network runs.
         overwrite: Replace files that this command did not write.
+        preset: The parameters of the KIII: "paper" for Table I of Obayashi et al. (2016), or "eeg"
+            for KIIIParams.eeg(), whose activity resembles the EEG of an olfactory bulb.
+        sniffs: How many times the pattern is applied.
+        gap: The rest between two sniffs, in ms.
     """
     figure = figure or files.writable(out).with_suffix(".png")
     if files.writable(out).resolve() == files.writable(figure).resolve():
@@ -67,26 +76,27 @@ def simulate(
     if channels is None:
         channels = len(pattern) if pattern and len(pattern) > 1 else 8
     options = {"dt": dt, "max_step": max_step, "noise": Noise(seed=seed) if noise else None}
-    net = _network(model, channels, params or {}, options).to(arguments.device(device))
-    lengths = [
-        trials.frames(dt, name, duration, least=0)
-        for name, duration in zip(PHASES, (before, stimulus, after))
-    ]
-    if sum(lengths) < 8:
+    net = _network(model, preset, channels, params or {}, options).to(arguments.device(device))
+    durations = {"before": before, "stimulus": stimulus, "gap": gap, "after": after}
+    lengths = {name: simulation.frames(dt, name, ms, least=0) for name, ms in durations.items()}
+    phases, frames = _phases(lengths, arguments.whole("sniffs", sniffs, 1, MAX_SNIFFS))
+    if frames < 8:
         raise ValueError(f"The run must last at least 8 frames, which is {8 * dt:g} ms.")
-    names = list(dict.fromkeys([*_portrayed(net), *(record or [])]))
-    trials.check_recording(len(names) + 1, sum(lengths), channels)
+    names = list(dict.fromkeys([*_plotted_nodes(net), *(record or [])]))
+    simulation.check_recording(len(names) + 1, frames, channels)
 
-    inputs = trials.template(net).new_zeros(sum(lengths), channels)
-    inputs[lengths[0] : lengths[0] + lengths[1]] = _pattern(pattern, channels)
+    inputs = simulation.template(net).new_zeros(frames, channels)
+    odour = _pattern(pattern, channels)
+    for span in phases["stimulus"]:
+        inputs[span] = odour
     traces = _run(net, inputs, names)
     arrays: dict[str, Any] = {name: trace.numpy() for name, trace in traces.items()}
     with files.atomic(out) as file:
         time = dt * np.arange(1, len(inputs) + 1)
         np.savez(file, time=time, R=inputs.numpy(force=True), **arrays)
-    shown = {name: traces[name] for name in _portrayed(net)}
-    output.save_figure(draw_page(shown, lengths, dt, model), figure, "simulate")
-    print(summarise(traces[names[0]], lengths, dt))
+    shown = {name: traces[name] for name in _plotted_nodes(net)}
+    output.save_figure(draw_phases(shown, phases, dt, model), figure, "simulate")
+    print(phase_table(traces[names[0]], phases, dt))
     print(f"Wrote {out} and {figure}.")
 
 
@@ -100,14 +110,28 @@ def _is_simulation(path: Path) -> bool:
     return names[:2] == ["time", "R"] and bool(outputs.intersection(names[2:3]))
 
 
-def _network(model: str, channels: int, params: dict[str, float], options: dict[str, Any]) -> KSet:
-    if model != "KIII":
-        return getattr(networks, model)(channels, params, **options)
-    KIII_WIRING.check(params)
-    return networks.KIII(channels, KIIIParams(**params), **options)
+def _network(
+    model: str, preset: str, channels: int, changes: dict[str, float], options: dict[str, Any]
+) -> KSet:
+    if model == "KIII":
+        KIII_WIRING.check(changes)
+        params = KIIIParams.eeg() if preset == "eeg" else KIIIParams()
+        return networks.KIII(channels, replace(params, **changes), **options)
+    if preset != "paper":
+        raise ValueError(f"The preset {preset!r} is for the KIII. Leave out --model or --preset.")
+    return getattr(networks, model)(channels, changes, **options)
 
 
-def _portrayed(net: KSet) -> list[str]:
+def _phases(lengths: dict[str, int], sniffs: int) -> tuple[Phases, int]:
+    """The frames that each phase takes up, and the number of frames in the whole run."""
+    phases: Phases = {name: [] for name in lengths}
+    end = 0
+    for name in ("before", *("stimulus", "gap") * (sniffs - 1), "stimulus", "after"):
+        phases[name].append(slice(end, end := end + lengths[name]))
+    return phases, end
+
+
+def _plotted_nodes(net: KSet) -> list[str]:
     """The output and, if there is one, the node to plot it against."""
     return [net.wiring.output, *(name for name in ("G1", "X2") if name in net.columns)]
 

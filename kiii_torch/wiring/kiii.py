@@ -1,6 +1,7 @@
 """The KIII network of Obayashi, Suda, Kuremoto and Mabu (2016): its wiring and Table I."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from kiii_torch.wiring.graph import NOISE, RECEPTOR, Link, Node, Wiring
 
@@ -61,6 +62,49 @@ class KIIIParams:
 
     def __post_init__(self) -> None:
         KIII_WIRING.check(vars(self))
+
+    @classmethod
+    def eeg(cls) -> Self:
+        """Our fit to the EEG of an olfactory bulb: aperiodic rest, and a gamma burst for a sniff.
+
+        Use it with ``noise=Noise()``, an input of 0 at rest, and odours of about 1.
+        """
+        return cls(
+            k_pr=89.1,
+            k_mr=13.5,
+            w_ppl=0.416,
+            w_mp=0.86,
+            w_mml=1.83,
+            w_ggl=-1.2,
+            w_mm=3.19,
+            w_mg=-6.64,
+            w_gm=0.765,
+            w_gg=-3.82,
+            w_em=2.41,
+            w_ee=0.373,
+            w_ei=-0.841,
+            w_ie=1.45,
+            w_ii=-0.586,
+            w_am=0.605,
+            w_aa=1.23,
+            w_ab=-4.73,
+            w_ba=0.727,
+            w_bb=-1.02,
+            w_cb=-1.67,
+            w_bc=0.376,
+            w_gd1=0.417,
+            w_pd2=0.808,
+            w_id3=0.285,
+            w_gd4=0.801,
+            t1_s=19.1,
+            t1_e=23.9,
+            t2_s=14.3,
+            t2_e=56,
+            t3_s=24.4,
+            t3_e=14.7,
+            t4_s=49.3,
+            t4_e=25.9,
+        )
 
 
 def kii_links(excitatory: str, inhibitory: str) -> list[Link]:

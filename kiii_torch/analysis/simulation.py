@@ -1,4 +1,4 @@
-"""What the analyses of a network share: held inputs, seeded starts, and runs that keep no trace."""
+"""The steps of a simulation that the analyses share: check its size, start it, and advance it."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -39,12 +39,12 @@ def template(net: KSet) -> Tensor:
     return net.value(net.wiring.parameters[0]).detach()
 
 
-def held(net: KSet, receptor_input: Tensor) -> Tensor:
-    """A checked (batch, channels) input, in the dtype of its run. One row serves a whole sweep."""
+def constant_input(net: KSet, receptor_input: Tensor) -> Tensor:
+    """Check a (batch, channels) input and convert its dtype. One row is repeated for a sweep."""
     like, inputs = template(net), floating(receptor_input).detach()
     if inputs.ndim != 2 or inputs.shape[1] != net.channels:
         raise ValueError(
-            f"A held input must have shape (batch, channels) with {net.channels} channels, not "
+            f"A constant input must have shape (batch, channels) with {net.channels} channels, not "
             f"{tuple(inputs.shape)}."
         )
     if net.rows > 1 and len(inputs) not in (1, net.rows):
@@ -52,13 +52,13 @@ def held(net: KSet, receptor_input: Tensor) -> Tensor:
     if inputs.device != like.device:
         raise ValueError(f"The input is on {inputs.device} and the network on {like.device}.")
     if not inputs.isfinite().all():
-        raise ValueError("The held input has NaN or infinite values. Fill them in.")
+        raise ValueError("The constant input has NaN or infinite values. Fill them in.")
     inputs = inputs.to(torch.promote_types(inputs.dtype, like.dtype))
     return inputs.expand(net.rows, -1) if net.rows > 1 else inputs
 
 
 def take_rows(net: KSet, index: Tensor) -> KSet:
-    """The sweep whose rows are those of `net` at `index`. Any other network suits every batch."""
+    """The rows of a sweep at `index`. A network that is not a sweep is returned as it is."""
     if net.rows == 1:
         return net
     taken = deepcopy(net)
@@ -95,7 +95,7 @@ def pieces(count: int, longest: int) -> Iterator[int]:
 
 
 def advance(net: KSet, inputs: Tensor, state: State, count: int) -> State:
-    """The state after `count` frames of a held input."""
+    """The state after `count` frames of a constant input. No trace is kept."""
     # Noise is made for a whole call at once, so a noisy run goes in pieces.
     piece = max(1, 2**24 // max(1, inputs.numel())) if net.noise else MAX_FRAMES
     for length in pieces(count, piece):
