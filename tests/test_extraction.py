@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-import time
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -33,20 +33,23 @@ def test_tables_and_arrays_give_the_features_of_the_transformer(X):
         np.testing.assert_allclose(read_features(folder), expected[:count], atol=1e-4)
 
 
+def run_until_the_fourth_shard(job):
+    """As rank 1 of 3, be killed when three shards are whole and the next is not yet renamed."""
+    os.environ.update(RANK="1", WORLD_SIZE="3")
+    os.fsync = lambda _: len(list(Path("shared").glob("shard-*"))) < 3 or os.kill(os.getpid(), 9)
+    main(job)
+
+
 def test_killed_then_resumed_by_two_ranks_equals_one_process(X, tmp_path):
-    job = ["features", "x.npy", "--shard_rows", "5", "--out"]
+    job = ["features", "x.npy", "--shard_rows", "100", "--out"]
     assert main([*job, "alone"]) == 0
 
-    as_rank = os.environ | {"RANK": "1", "WORLD_SIZE": "3"}
-    with subprocess.Popen(
-        [sys.executable, "-m", "kiii_torch", *job, "shared"], env=as_rank
-    ) as first:
-        while len(list(tmp_path.glob("shared/shard-*"))) < 3 and first.poll() is None:
-            time.sleep(0.002)
-        first.kill()
+    first = get_context("fork").Process(target=run_until_the_fourth_shard, args=([*job, "shared"],))
+    first.start()
+    first.join()
     done = {path: path.stat().st_mtime_ns for path in tmp_path.glob("shared/shard-*")}
-    (tmp_path / "shared" / ".shard-000000.npy.1234abcd.partial").write_bytes(b"half")
-    assert len(done) >= 3
+    assert sorted(path.name for path in done) == [f"shard-00000{i}.npy" for i in (1, 4, 7)]
+    assert len(list(tmp_path.glob("shared/.shard-000010.npy.*.partial"))) == 1
     with pytest.raises(FileNotFoundError, match="again to finish"):
         read_features("shared")
 
