@@ -12,7 +12,7 @@ from kiii_torch import KIIIFeatures
 
 
 def accuracy(build, seed, epochs, lr, batch_size, device):
-    """Train a new model on three quarters of scikit-learn's digits, and test it on the rest."""
+    """The test accuracy of a new model, after training on 75% of scikit-learn's digits."""
     X, y = load_digits(return_X_y=True)
     parts = train_test_split(X.astype("float32") / 16, y, random_state=0, stratify=y)
     X, X_test, y, y_test = (torch.tensor(part, device=device) for part in parts)
@@ -36,14 +36,25 @@ def main(
     batch_size: int = 64,
     device: str = "cpu",
 ) -> None:
-    """Train on the digits with the network, with it bypassed, and as a logistic regression."""
+    """Train on the digits with the network, with it bypassed, and as a logistic regression.
 
-    def around(layer, width):
+    Args:
+        channels: The number of channels of the KIII.
+        seeds: The number of times that each model is trained.
+        epochs: The number of passes over the training data.
+        lr: The learning rate of Adam.
+        batch_size: The number of samples in a step.
+        device: The device to train on.
+    """
+
+    def between_linear_layers(layer, width):
         return nn.Sequential(nn.Linear(64, channels), layer, nn.Linear(width, 10))
 
     models = {
-        "KIIIFeatures": lambda: around(layer := KIIIFeatures(channels), layer.out_features),
-        "bypassed (sigmoid)": lambda: around(nn.Sigmoid(), channels),
+        "KIIIFeatures": lambda: between_linear_layers(
+            layer := KIIIFeatures(channels), layer.out_features
+        ),
+        "bypassed (sigmoid)": lambda: between_linear_layers(nn.Sigmoid(), channels),
         "logistic regression": lambda: nn.Linear(64, 10),
     }
     for name, build in models.items():

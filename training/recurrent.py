@@ -20,7 +20,7 @@ from recurrent_tasks import adding_problem, load
 from torch import nn
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
-LONG = 196
+LONG = 196  # A task with at least this many frames counts as long.
 
 
 class Predictor(nn.Module):
@@ -43,9 +43,9 @@ class Protocol:
     Args:
         parameters: Each model gets the width that brings it closest to this many parameters.
         layers: The number of recurrent layers.
-        batch_size: The samples in a step.
-        seeds: How many seeds each test score is the mean of.
-        device: Where to train.
+        batch_size: The number of samples in a step.
+        seeds: The number of runs over which each test score is averaged.
+        device: The device to train on.
     """
 
     parameters: int = 10_000
@@ -54,6 +54,10 @@ class Protocol:
     seeds: int = 3
     device: str = "cpu"
 
+    def key(self):
+        """The settings on which the result of a single run depends."""
+        return [self.parameters, self.layers, self.batch_size]
+
     def predictor(self, model, x, outputs, seed, chrono, last_frame=False):
         """A new model for series like `x`, with about the agreed number of parameters."""
 
@@ -61,11 +65,11 @@ class Protocol:
             rnn = build(model, x.shape[2], width, self.layers, x.shape[1], chrono)
             return Predictor(rnn, width, outputs, last_frame)
 
-        def excess(width):
+        def mismatch(width):
             return abs(sum(p.numel() for p in of_width(width).parameters()) - self.parameters)
 
         width = 2
-        while excess(width + 2) < excess(width):
+        while mismatch(width + 2) < mismatch(width):
             width += 2
         torch.manual_seed(seed)
         return of_width(width).to(self.device)
@@ -91,7 +95,7 @@ class Protocol:
             "seconds": seconds,
         }
 
-    def add(self, model, frames, limit, rate, chrono, seed):
+    def solve_adding(self, model, frames, limit, rate, chrono, seed):
         """Train on the adding problem until ten batches have a mean squared error under 0.01.
 
         Every batch is new, so its error is a test error. Guessing gives 0.167.
@@ -99,7 +103,7 @@ class Protocol:
         net = self.predictor(model, adding_problem(1, frames)[0], 1, seed, chrono, last_frame=True)
         optimiser = torch.optim.AdamW(net.parameters(), rate, fused=True)
         errors = []
-        while len(errors) < limit and not (errors[9:] and statistics.mean(errors[-10:]) < 0.01):
+        while len(errors) < limit and (len(errors) < 10 or statistics.mean(errors[-10:]) >= 0.01):
             x, total = (part.to(self.device) for part in adding_problem(self.batch_size, frames))
             error = nn.functional.mse_loss(net(x)[:, 0], total)
             update(optimiser, net, error)
@@ -115,7 +119,7 @@ def update(optimiser, net, loss):
     optimiser.step()
 
 
-def logged(log, key, run):
+def cached(log, key, run):
     """The result that the log has for a key, or else that of `run()`, which is added to the log."""
     log.touch()
     for line in log.read_text().splitlines():
@@ -127,49 +131,49 @@ def logged(log, key, run):
     return entry
 
 
-def best_settings(model, merit):
-    """The learning rate and the initialisation for which `merit(rate, chrono)` is highest.
+def best_settings(model, score):
+    """The learning rate and the initialisation for which `score(rate, chrono)` is highest.
 
     The search starts with 0.01 and 0.03, and goes on until both neighbours of the best were tried.
     """
     low, high = RATES.index(0.01), RATES.index(0.03)
     while True:
-        best = max(range(low, high + 1), key=lambda i: merit(RATES[i], True))
+        best = max(range(low, high + 1), key=lambda i: score(RATES[i], True))
         wider = min(low, max(best - 1, 0)), max(high, min(best + 1, len(RATES) - 1))
         if wider == (low, high):
             break
         low, high = wider
     choices = (True, False) if model.startswith(("LSTM", "GRU")) else (True,)
-    return RATES[best], max(choices, key=lambda chrono: merit(RATES[best], chrono))
+    return RATES[best], max(choices, key=lambda chrono: score(RATES[best], chrono))
 
 
 def accuracies(protocol, log, task, model, split, epochs):
     """Choose a model's settings on a validation split, and return each seed's test accuracy."""
 
     def run(stage, data, *settings):
-        key = [task, model, stage, epochs, *settings]
-        return logged(log, key, lambda: protocol.classify(model, data, epochs, *settings))
+        key = [task, model, stage, epochs, *settings, *protocol.key()]
+        return cached(log, key, lambda: protocol.classify(model, data, epochs, *settings))
 
-    def merit(rate, chrono):
+    def score(rate, chrono):
         result = run("validation", split.for_validation(), rate, chrono, 0)
         return result["accuracy"], -result["loss"]
 
-    best = best_settings(model, merit)
+    best = best_settings(model, score)
     return [run("test", split, *best, seed)["accuracy"] for seed in range(protocol.seeds)]
 
 
 def adding_steps(protocol, log, model, frames, limit):
-    """Choose a model's settings with a seed of their own, and return the steps of the others."""
+    """Choose a model's settings with a separate seed, and return each other seed's steps."""
 
     def run(*settings):
-        key = ["adding", model, frames, limit, *settings]
-        return logged(log, key, lambda: protocol.add(model, frames, limit, *settings))
+        key = ["adding", model, frames, limit, *settings, *protocol.key()]
+        return cached(log, key, lambda: protocol.solve_adding(model, frames, limit, *settings))
 
-    def merit(rate, chrono):
+    def score(rate, chrono):
         result = run(rate, chrono, protocol.seeds)
         return -result["steps"], -result["loss"]
 
-    best = best_settings(model, merit)
+    best = best_settings(model, score)
     return [run(*best, seed)["steps"] for seed in range(protocol.seeds)]
 
 
@@ -199,7 +203,7 @@ def main(
         adding_frames: The length of the adding problem.
         adding_limit: The most steps to spend on it.
         protocol: What all models have in common.
-        log: Where results are kept.
+        log: The file in which the result of each run is kept.
     """
     torch.set_flush_denormal(True)  # Subnormal gradients would slow the LSTM and the GRU.
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -210,7 +214,7 @@ def main(
         epochs = settings.pop("epochs")
         split, cells = load(data, **settings), []
         for model in models:
-            scores = accuracies(protocol, log, task, model, split, epochs)
+            scores = accuracies(protocol, log, settings, model, split, epochs)
             cells.append(f"{statistics.mean(scores):.1f} ± {statistics.pstdev(scores):.1f}")
             long_scores[model] += scores if split.X.shape[1] >= LONG else []
         print_row(task, str(split.X.shape[1]), *cells)

@@ -10,11 +10,11 @@ from kiii_torch import Bulb, BulbRNN, Link, Node, Wiring
 from kiii_torch.recurrent import Block
 from kiii_torch.wiring import BULB_WIRING, KIII_WIRING, KIIIParams
 
-KII = ("M1", "M2", "G1", "G2")
+KII_NODES = ("M1", "M2", "G1", "G2")
 
 
 class Gated(nn.Module):
-    """An LSTM or a GRU. `chrono` spreads its memory up to `frames` (Tallec and Ollivier 2018)."""
+    """An LSTM or a GRU, with or without the chrono initialisation (Tallec and Ollivier 2018)."""
 
     def __init__(self, kind, inputs, width, layers, frames, chrono):
         super().__init__()
@@ -53,7 +53,7 @@ class S4D(nn.Module):
 
 
 class NoNetwork(nn.Module):
-    """Passes its input on."""
+    """The identity, which stands in for the bulb when the network is bypassed."""
 
     def forward(self, x, state=None, lengths=None):
         return x, None
@@ -85,15 +85,17 @@ def without(*names):
 
 def linear_kii(channels):
     """A bulb whose KIIs send x in place of Q(x)."""
-    nodes = [replace(node, q=None) if node.name in KII else node for node in BULB_WIRING.nodes]
+    nodes = [
+        replace(node, q=None) if node.name in KII_NODES else node for node in BULB_WIRING.nodes
+    ]
     return Bulb(channels, wiring=replace(BULB_WIRING, nodes=nodes))
 
 
 def with_laterals(channels):
     """A bulb with the KIII's lateral links, whose trained weights start at 0.1 and -0.1."""
     links = [Link("M1", "M1", "w_mml", "lateral"), Link("G1", "G1", "w_ggl", "lateral")]
-    wiring, weights = replace(BULB_WIRING, links=[*BULB_WIRING.links, *links]), {"w_mml": 0.1}
-    weights["w_ggl"] = -weights["w_mml"]
+    wiring = replace(BULB_WIRING, links=[*BULB_WIRING.links, *links])
+    weights = {"w_mml": 0.1, "w_ggl": -0.1}
     return Bulb(channels, wiring=wiring, params=weights, trainable=tuple(weights))
 
 
@@ -126,7 +128,7 @@ CORES = {
 
 
 def build(model, inputs, width, layers, frames, chrono):
-    """The model of that name: "BulbRNN", one of CORES, or "LSTM" or "GRU", also " in block"."""
+    """The model called "BulbRNN", "LSTM", "GRU", "LSTM in block", "GRU in block" or as in CORES."""
     if model == "BulbRNN":
         return BulbRNN(inputs, width, layers, batch_first=True)
     if model in CORES:

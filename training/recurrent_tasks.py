@@ -41,8 +41,8 @@ def load(
     """Read ``folder/name.npz``, or scikit-learn's digits if the name is "digits".
 
     Args:
-        folder: Where the files are.
-        name: The data set.
+        folder: The folder of the data sets.
+        name: The name of the data set.
         resample: Bring every series to this number of frames.
         first: Keep only this many frames.
         pixels: The samples are images. Halve their size, and read them one pixel a frame.
@@ -61,6 +61,8 @@ def load(
         X = torch.nn.functional.avg_pool2d(X, 2).flatten(1)[:, :, None]
     if resample:
         X = torch.stack([resampled(series, resample) for series in X])
+    if X.isnan().any():
+        raise ValueError(f"The series of {name} have unequal lengths. Give it `resample`.")
     if permute:
         X = X[:, np.random.default_rng(0).permutation(X.shape[1])]
     X = (X - X[~test].mean((0, 1))) / X[~test].std((0, 1))

@@ -17,7 +17,7 @@ from timing import header, row
 
 
 def minirocket(python, data, seeds):
-    """Its figures by data set, from benchmarks/minirocket.py under another interpreter."""
+    """MiniROCKET's figures by data set, from benchmarks/minirocket.py in another environment."""
     command = [python, BENCHMARKS / "minirocket.py", data, str(seeds)]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     rows = [line.replace("|", " ").split() for line in lines.strip().splitlines()[2:]]
@@ -29,33 +29,36 @@ def main(data: Path, seeds: int = 3, device: str = "cpu", aeon: Path | None = No
 
     Args:
         data: The folder of .npz files that docs/accuracy.md describes.
-        seeds: How many random states the scores are averaged over. Times are the best of them.
+        seeds: The number of random states. Scores are their mean, and times their minimum.
         device: Where the networks run.
         aeon: The Python of an environment that has aeon, for MiniROCKET's figures.
     """
-    rockets = minirocket(aeon, data, seeds) if aeon else {}
+    baseline = minirocket(aeon, data, seeds) if aeon else {}
 
     def compare(name):
         X, y, X_test, y_test = read(data, name)
         split = [np.split(np.arange(len(y) + len(y_test)), [len(y)])]
-        every = np.concatenate([X, X_test]), np.r_[y, y_test], split
+        problem = np.concatenate([X, X_test]), np.r_[y, y_test], split
         figures = [
             measure(
                 [
                     KIIISeriesClassifier(random_state=s, bypass=b, device=device)
                     for s in range(seeds)
                 ],
-                *every,
+                *problem,
             )
             for b in (False, True)
         ]
-        return show(name, "MiniROCKET", *figures, rockets.get(name, [np.nan] * 3))
+        return show(name, "MiniROCKET", *figures, baseline.get(name, [np.nan] * 3))
 
     header(*COLUMNS)
-    for title, names in ("six series sets", SIX), ("noses", NOSES), ("UCR", ucr(data)):
-        summary(title, "MiniROCKET", rows := list(map(compare, names)))
-    scores, ratios = np.array(rows)[:, 0, 0], [sum(a[1:]) / sum(b[1:]) for a, _, b in rows]
+    for title, names in ("six series sets", SIX), ("noses", NOSES):
+        summary(title, "MiniROCKET", list(map(compare, names)))
+    names = ucr(data)
+    summary("UCR", "MiniROCKET", rows := list(map(compare, names)))
+    scores = np.array([kiii[0] for kiii, _, _ in rows])
     if aeon:
+        ratios = [sum(kiii[1:]) / sum(rocket[1:]) for kiii, _, rocket in rows]
         print(
             f"\nOn a UCR set, it takes {min(ratios):.2f} to {max(ratios):.2f} of MiniROCKET's time."
         )
