@@ -8,23 +8,31 @@ from sklearn.metrics import roc_auc_score
 
 from kiii_torch import KIII, Hebbian, KIIIClassifier, SegmentSD
 
-CHANNELS = 64
+
+def random_odours(seed, count, size, channels):
+    """Each odour and its first half, as (count, channels) masks. Odours may overlap."""
+    order = torch.rand(count, channels, generator=torch.Generator().manual_seed(seed)).argsort()
+    return order < size, order < size // 2
 
 
-def stimuli(patterns):
-    return torch.full((len(patterns), CHANNELS), -0.3).scatter(1, patterns, 0.7)
+def stimuli(masks):
+    return torch.where(masks, 0.7, -0.3)
+
+
+def recall_auc(scores, odours, cues):
+    """The AUC with which scores single out the missing half of each odour."""
+    return np.mean([roc_auc_score(o[~c], s[~c]) for s, o, c in zip(scores, odours, cues)])
+
+
+def recall(net, odours, cues):
+    return recall_auc(SegmentSD()(net.present(stimuli(cues))), odours, cues)
 
 
 def completion(seed, **learning):
-    """The AUC with which activity singles out the missing half of each of four patterns."""
-    generator = torch.Generator().manual_seed(seed)
-    patterns = torch.rand(4, CHANNELS, generator=generator).argsort()[:, :12]  # They may overlap.
-    net = KIII(CHANNELS, plastic=True)
-    Hebbian().fit(net, stimuli(patterns), **learning)
-    cues = stimuli(patterns[:, :6])
-    uncued, members = cues < 0, stimuli(patterns) > 0
-    activity = SegmentSD()(net.present(cues))
-    return np.mean([roc_auc_score(m[u], a[u]) for m, a, u in zip(members, activity, uncued)])
+    odours, cues = random_odours(seed, 4, 12, 64)
+    net = KIII(64, plastic=True)
+    Hebbian().fit(net, stimuli(odours), **learning)
+    return recall(net, odours, cues)
 
 
 @pytest.mark.parametrize("learning", [{}, {"epochs": 50}], ids=["default", "ten times as long"])
@@ -34,6 +42,19 @@ def test_half_a_pattern_recalls_the_rest(learning):
 
 def test_an_untrained_network_recalls_nothing():
     assert np.mean([completion(seed, epochs=0) for seed in range(5)]) < 0.6
+
+
+def test_odours_taught_one_by_one_are_recalled_as_by_a_willshaw_matrix():
+    odours, cues = random_odours(0, 24, 10, 96)
+    willshaw = (odours.T.float() @ odours.float()).clamp(max=1)
+    scores = []
+    for rule in (Hebbian(), Hebbian(retain=False)):
+        net = KIII(96, plastic=True)
+        for odour in stimuli(odours).split(1):
+            rule.fit(net, odour)
+        scores.append(recall(net, odours, cues))
+    assert scores[0] > recall_auc(cues.float() @ willshaw, odours, cues) - 0.01
+    assert scores[1] < 0.8
 
 
 @pytest.mark.parametrize("method", ["sd", "cepstrum", "cepstrum_svm"])

@@ -11,8 +11,9 @@ PATTERNS = torch.full((2, 16), -0.3)
 PATTERNS[0, :3] = PATTERNS[1, 8:11] = 0.7
 
 
-def test_one_update_is_equations_6_and_7():
-    net, rule = KIII(16, plastic=True, trainable=["lateral"]), Hebbian()
+@pytest.mark.parametrize("rule", [Hebbian(), Hebbian.paper()], ids=["default", "paper"])
+def test_one_update_is_equations_6_and_7(rule):
+    net = KIII(16, plastic=True, trainable=["lateral"])
     sd = SegmentSD()(net.present(PATTERNS[:1]))[0]
     active = sd > (1 + rule.bias) * sd.mean()
     factors = torch.where(active[:, None] & active, rule.growth, rule.habituation)
@@ -50,6 +51,64 @@ def test_learning_stops_at_its_bounds_and_stays_there():
     assert not learned.diagonal().any()
     replace(rule, tolerance=0).fit(net, PATTERNS, epochs=50)
     assert torch.equal(net.lateral, learned)
+
+
+def test_only_the_papers_rule_weakens_an_earlier_assembly():
+    kept, lost = KIII(16, plastic=True), KIII(16, plastic=True)
+    for pattern in PATTERNS.split(1):
+        report = Hebbian().fit(kept, pattern, epochs=1)
+        Hebbian(retain=False).fit(lost, pattern, epochs=1)
+    assert report == (1, False, 3, 114)
+    pairs = [0, 8, 0], [1, 9, 8]
+    assert (kept.lateral[pairs] / UNIT).tolist() == pytest.approx([1.2, 1.2, 0.8607**2])
+    assert (lost.lateral[pairs] / UNIT).tolist() == pytest.approx([1.03284, 1.03284, 0.8607**2])
+
+
+def test_weights_that_habituated_to_zero_can_join_an_assembly():
+    net, rule = KIII(16, plastic=True), Hebbian(floor=0, habituation=1e-30)
+    for pattern in PATTERNS.split(1):
+        rule.fit(net, pattern)
+    assert (net.lateral[[0, 8, 0], [1, 9, 8]] / UNIT).tolist() == pytest.approx([2, 2, 0])
+    assert not net.lateral.diagonal().any()
+
+
+def test_a_reinforced_update_is_an_epoch_of_fit():
+    updated, fitted = KIII(16, plastic=True), KIII(16, plastic=True)
+    report = Hebbian().update(updated, updated.present(PATTERNS))
+    assert report == Hebbian().fit(fitted, PATTERNS, epochs=1)
+    assert torch.equal(updated.lateral, fitted.lateral)
+
+
+def test_an_unreinforced_update_weakens_only_the_weights_of_its_active_channels():
+    net = KIII(16, plastic=True)
+    assert Hebbian().update(net, net.present(PATTERNS[:1]), False) == (1, False, 0, 3 + 3 * 13)
+    expected = torch.full((16, 16), UNIT).fill_diagonal_(0)
+    expected[:3] *= 0.8607
+    expected[3:, :3] *= 0.8607
+    torch.testing.assert_close(net.lateral, expected)
+
+
+def test_each_row_has_its_own_reinforcement():
+    net = KIII(16, plastic=True)
+    Hebbian().update(net, net.present(PATTERNS), torch.tensor([False, True]))
+    assert net.lateral[8, 9] > UNIT > net.lateral[0, 1]
+
+
+@pytest.mark.parametrize(
+    ("traces", "reinforced", "message"),
+    [
+        (torch.ones(1, 50, 8), True, "8 channels"),
+        (torch.full((1, 50, 16), torch.nan), True, "NaN"),
+        (torch.ones(50, 16), True, "batch, time, channels"),
+        (torch.ones(2, 50, 16), torch.tensor([True] * 3), "or 2 of them"),
+        (torch.ones(2, 50, 16), -1, "True or False"),
+    ],
+)
+def test_a_bad_update_changes_nothing(traces, reinforced, message):
+    net = KIII(16, plastic=True)
+    with pytest.raises(ValueError, match=message):
+        Hebbian().update(net, traces, reinforced)
+    assert torch.equal(net.lateral, KIII(16, plastic=True).lateral)
 
 
 def test_no_patterns_and_bad_patterns_change_nothing():

@@ -25,11 +25,10 @@ from kiii_torch.networks import KSet
 
 Method = Literal["sd", "cepstrum", "cepstrum_svm"]
 
-_PAPER_RULE = Hebbian(growth=1.035, habituation=0.8607, bias=0.2, mode="single")
 RULES: dict[Method, Hebbian] = {
-    "sd": replace(_PAPER_RULE, floor=0.92),
-    "cepstrum": replace(_PAPER_RULE, floor=0.8607),
-    "cepstrum_svm": replace(_PAPER_RULE, growth=1.2, bias=0.1, mode="batch"),
+    "sd": Hebbian.paper(floor=0.92),
+    "cepstrum": Hebbian.paper(floor=0.8607),
+    "cepstrum_svm": Hebbian.paper(growth=1.2, bias=0.1, mode="batch"),
 }
 """Each method's learning rule. Where these differ from the paper's, they were chosen on Iris."""
 
@@ -107,7 +106,8 @@ class PaperClassifier(ClassifierMixin, Model):
             networks' cepstra to an RBF SVM.
         cepstrum: "dct" for the paper's modified cepstrum, or "idft" for the conventional one.
         peaks: Read the positions and heights of its two highest peaks, not its first four values.
-        hebbian: The learning rule. None is the method's own.
+        hebbian: The settings of the learning rule. None is the method's own. The rule is always
+            the paper's, so ``retain`` is ignored.
         epochs: The most passes of it. 0 leaves the networks untrained.
         keep_rows: Write the training rows into the model file too, for a later `partial_fit`.
         random_state: Shuffles each class's samples, for a rule that learns one at a time.
@@ -217,7 +217,7 @@ class PaperClassifier(ClassifierMixin, Model):
                 net = self.protocol_.build(X.shape[1], None, self.device)
                 order = check_random_state(self.random_state).permutation(len(X))
                 patterns = self.protocol_.network.receptors(net.lateral.new_tensor(X[order]))
-                rule = replace(self.hebbian or RULES[self.method], sync=False)
+                rule = replace(self.hebbian or RULES[self.method], sync=False, retain=False)
                 report = rule.fit(net, patterns, self.epochs, strict=False)
                 old = replace(old, lateral=net.lateral.numpy(force=True), report=report)
         if self.protocol_.method == "cepstrum_svm":  # It needs no centres.
