@@ -3,14 +3,22 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kiii_torch import KIIIClassifier, load
-from kiii_torch.estimators import Kernel, ReadoutClassifier, ReadoutRegressor, readout, tables
-from kiii_torch.estimators.ridge import Equations, leave_one_out
+from kiii_torch.estimators import (
+    Kernel,
+    ReadoutClassifier,
+    ReadoutRegressor,
+    readout,
+    tables,
+    tuning,
+)
+from kiii_torch.estimators.ridge import NormalEquations
+from kiii_torch.estimators.tuning import leave_one_out
 
 X, Y = make_classification(1300, 10, n_informative=5, flip_y=0.3, random_state=0)
 
@@ -73,16 +81,39 @@ def test_rows_beyond_the_sample_are_all_learned_from_in_blocks(monkeypatch):
     x, y = make_classification(1600, 6, n_informative=5, n_redundant=0, random_state=0)
     monkeypatch.setattr(tables, "SAMPLE_ROWS", 200)
     monkeypatch.setattr(readout, "BLOCK", 128)
-    seen, add = [], Equations.add
-    monkeypatch.setattr(Equations, "add", lambda *given: seen.append(len(given[1])) or add(*given))
+    seen, add = [], NormalEquations.add
+    monkeypatch.setattr(NormalEquations, "add", lambda *x: seen.append(len(x[1])) or add(*x))
     model = KIIIClassifier().fit(x[:700], y[:700])
     assert model.score(x[700:], y[700:]) > 0.9
     assert (max(seen), sum(seen)) == (128, 700 * len(model.readout_.regressions_))
 
 
+def test_the_effort_follows_the_overlap_of_the_classes(monkeypatch):
+    def effort(spread):
+        x, y = make_blobs(1200, 6, centers=3, cluster_std=spread, random_state=0)
+        rows = []
+        monkeypatch.setattr(
+            tuning, "leave_one_out", lambda *x: rows.append(len(x[1])) or leave_one_out(*x)
+        )
+        model = KIIIClassifier().fit(x[:600], y[:600])
+        ideal = LogisticRegression().fit(x[:600], y[:600]).score(x[600:], y[600:])
+        assert model.score(x[600:], y[600:]) > ideal - 0.03
+        return np.array([max(rows), len(model.readout_.regressions_[0].centres)])
+
+    assert (2 * effort(spread=1) < effort(spread=9)).all()
+
+
+def test_linear_and_other_kernels_can_be_blended():
+    x = np.random.RandomState(0).randn(1400, 8)
+    y = x.sum(1) + np.sin(3 * x[:, 0])
+    model = ReadoutRegressor([Kernel("linear"), Kernel("gauss", 3.0)]).fit(x[:700], y[:700])
+    assert [term.kernel.shape for term in model.regressions_][:1] == ["linear"]
+    assert model.score(x[700:], y[700:]) > 0.9
+
+
 def test_weighted_rows_added_in_blocks_give_nystroms_solution():
     x, y, kernel = torch.randn(400, 3).double(), torch.randn(400, 2).double(), Kernel("laplace", 1)
-    weights, equations = torch.rand(400).double(), Equations(kernel, 0.1, x[:300], x[:5])
+    weights, equations = torch.rand(400).double(), NormalEquations(kernel, 0.1, x[:300], x[:5])
     for rows in (slice(0, 35), slice(35, 400)):
         equations.add(x[rows], y[rows], weights[rows])
     gram = kernel(x, x[:300])

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from kiii_torch import KIII, KIIISeriesClassifier, KIIISeriesRegressor, KIIISeriesTransformer, load
-from kiii_torch.estimators import pooling, readout, streaming
+from kiii_torch.estimators import pooling, streaming, tuning
 from kiii_torch.estimators import series as series_module
 from kiii_torch.estimators.recordings import recordings
 
@@ -126,7 +126,7 @@ def test_concentrations_are_estimated_through_a_changing_baseline():
 
 def test_more_series_than_the_sample_stream_past_the_read_out(monkeypatch):
     monkeypatch.setattr(series_module, "SAMPLE_ROWS", 16)
-    monkeypatch.setattr(readout, "TRIAL_ROWS", 12)
+    monkeypatch.setattr(tuning, "_LINEAR_ROWS", 6)
     model = KIIISeriesClassifier().fit(*TRAIN)
     assert model.score(SERIES, LABELS) == 1
     assert all(len(term.centres) == 5 for term in model.readout_.regressions_)

@@ -4,10 +4,10 @@ from typing import Any
 
 from kiii_torch.estimators import version1_series  # noqa: F401 (It registers its tags.)
 from kiii_torch.estimators.images import ImageDCT
+from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.modelfile import load
 from kiii_torch.estimators.paper import PaperClassifier
 from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
-from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.series import (
     KIIISeriesClassifier,
     KIIISeriesRegressor,

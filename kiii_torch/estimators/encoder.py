@@ -1,7 +1,7 @@
 """The first step of a table estimator: several ways, called views, to turn columns into signals."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.steps import Logarithm, PlaceCode, Scale, Step, Whiten, through
 from kiii_torch.estimators.tensors import array, group_means, tensor
 
@@ -45,7 +45,7 @@ class TableEncoder:
     @classmethod
     def fit(
         cls, x: Tensor, groups: Tensor | None, front: Sequence[Step] = (), invariant: bool = False
-    ) -> tuple[Self, list[Tensor], list[Kernel]]:
+    ) -> tuple[Self, list[Tensor], list[list[Kernel]]]:
         """The encoder, the signals to train on, and the kernels that suit their features.
 
         With few rows a column, a supervised step overfits its own training rows. Each row's
@@ -57,7 +57,7 @@ class TableEncoder:
             front: The DCT of an image, or nothing.
             invariant: Whether all columns must be treated alike.
         """
-        chains, signals, kernels, start = [], [], [], 0
+        chains, signals, kernels = [], [], []
         for steps, shapes, learner in _plan(x, groups, bool(front), invariant):
             coded = held_out = given = through(steps, x)
             if learner is not None and groups is not None:
@@ -65,13 +65,15 @@ class TableEncoder:
                 coded = held_out = steps[-1](given)
                 if _FOLDS < len(x) < _AMPLE_ROWS * given.shape[1]:
                     folds, held_out = groups.argsort(stable=True).argsort() % _FOLDS, coded.clone()
+                    single = given.float()  # The network computes in float32 anyway.
                     for held in (folds == fold for fold in range(_FOLDS)):
-                        held_out[held] = learner(given[~held], groups[~held])(given[held])
+                        held_out[held] = learner(single[~held], groups[~held])(
+                            single[held]
+                        ).double()
             steps = steps if invariant else [*steps, Scale.together(coded)]
             chains.append(steps)
             signals.append(coded if invariant else steps[-1](held_out))
-            kernels += [replace(k, start=start, stop=start + coded.shape[1]) for k in shapes]
-            start += coded.shape[1]
+            kernels.append(shapes)
         return cls(front, chains), signals, kernels
 
     def __call__(self, X: np.ndarray, device: torch.device | str = "cpu") -> list[Tensor]:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.ridge import Kernel
 from kiii_torch.estimators.tensors import array, group_means, principal_axes
 
 _COVARIANCE_ROWS, _THRESHOLD_VALUES, _STAND_INS = 256, 2**19, 640

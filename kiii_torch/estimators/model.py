@@ -19,11 +19,11 @@ from torch import Tensor
 
 from kiii_torch import arguments
 from kiii_torch.estimators.gaussians import Gaussians
+from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.modelfile import Saveable
 from kiii_torch.estimators.network import Network
 from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
-from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.rows import TrainingRows, row_weights
+from kiii_torch.estimators.rows import row_weights
 from kiii_torch.estimators.tensors import array, float64_device, in_blocks, tensor
 from kiii_torch.precision import full_precision
 from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
@@ -109,28 +109,21 @@ class Predictor(Model):
 
     readout: Any = None
 
-    def _fit_readout(
-        self,
-        X: np.ndarray,
-        y: np.ndarray,
-        sample_weight: Any,
-        rows: TrainingRows,
-        kernels: Sequence[Kernel],
-        sample: Tensor,
-    ) -> None:
-        """The built-in read-out takes the rows in blocks. Any other gets all of them at once."""
+    def _new_readout(self, kernels: Sequence[Kernel]) -> ReadoutClassifier | ReadoutRegressor:
+        kind = ReadoutClassifier if is_classifier(self) else ReadoutRegressor
+        return kind(kernels, device=self.device, random_state=self.random_state)
 
-        def features(numbers: np.ndarray) -> Tensor:
-            return self._in_blocks(lambda part: self._features(X[part]), numbers)
+    def _features_of(self, X: np.ndarray, numbers: np.ndarray) -> Tensor:
+        """The features of the samples with those numbers."""
+        return self._in_blocks(lambda part: self._features(X[part]), numbers)
 
-        if self.readout is None:
-            kind = ReadoutClassifier if is_classifier(self) else ReadoutRegressor
-            readout = kind(kernels, device=self.device, random_state=self.random_state)
-            readout._fit(rows, features, sample)
-        else:
-            weighted = sample_weight is not None or getattr(self, "class_weight", None) is not None
-            options = {"sample_weight": row_weights(self, y, sample_weight)} if weighted else {}
-            readout = clone(self.readout).fit(array(features(np.arange(len(X)))), y, **options)
+    def _fit_given_readout(self, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> Any:
+        """A copy of the user's `readout`, fitted to the features of all samples at once."""
+        weighted = sample_weight is not None or getattr(self, "class_weight", None) is not None
+        options = {"sample_weight": row_weights(self, y, sample_weight)} if weighted else {}
+        return clone(self.readout).fit(array(self._features_of(X, np.arange(len(X)))), y, **options)
+
+    def _set_readout(self, readout: Any, y: np.ndarray) -> None:
         if is_classifier(self):
             self.classes_ = getattr(readout, "classes_", np.unique(y))
         self.readout_: Any = readout

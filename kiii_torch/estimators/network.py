@@ -15,7 +15,7 @@ from kiii_torch.networks import KIII, KSet, State
 from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
 
 MAX_DURATION, MIN_STEP = 10_000, 0.001  # In ms
-_ORDER_STATISTICS = 64
+_STATES_AT_ONCE = 2**16  # The states of so many rows x channels stay in one core's cache.
 
 
 @stored("network", "wiring params rest gain max_step")
@@ -120,28 +120,27 @@ class HeldResponse:
         arguments.real("duration", self.duration, 1, MAX_DURATION)
         arguments.whole("readings", self.readings, 1, MAX_DURATION)
 
-    @classmethod
-    def fit(
-        cls, views: Sequence[Tensor], network: Network, duration: float, invariant: bool = False
-    ) -> tuple[Self, Tensor]:
-        """The fitted step, and its features for these views."""
-        step = cls(network, duration, pooled=min(views[0].shape[1], _ORDER_STATISTICS) * invariant)
-        means = [step._means(view) for view in views]
-        scales = [Scale.together(mean, widest=False, limit=100.0) for mean in means]
-        return replace(step, scales=scales), torch.cat([s(m) for s, m in zip(scales, means)], 1)
+    def fit_scales(self, responses: Sequence[Tensor]) -> tuple[Self, Tensor]:
+        """This step with scales that are fitted to each view's `response`, and those features."""
+        scales = [Scale.together(x, widest=False, limit=100.0) for x in responses]
+        return replace(self, scales=scales), torch.cat([s(x) for s, x in zip(scales, responses)], 1)
 
     def __call__(self, views: Sequence[Tensor]) -> Tensor:
         """The features of all views, side by side."""
-        return torch.cat([s(self._means(v)) for s, v in zip(self.scales, views, strict=True)], 1)
+        return torch.cat([s(self.response(v)) for s, v in zip(self.scales, views, strict=True)], 1)
 
     @property
     def width(self) -> int:
         """The number of features."""
         return sum(len(scale.centre) for scale in self.scales)
 
-    def _means(self, signals: Tensor) -> Tensor:
+    def response(self, signals: Tensor) -> Tensor:
+        """The features of one view, before they are scaled."""
         signals = signals.double() if self.pooled else signals.float()
-        means = self.network.hold(signals, self.duration, self.readings).double().mean(1)
+        rows = _STATES_AT_ONCE * torch.get_num_threads() // signals.shape[1] // 32 * 32
+        parts = signals.split(max(32, rows)) if signals.is_cpu else [signals]
+        traces = (self.network.hold(part, self.duration, self.readings) for part in parts)
+        means = torch.cat([trace.double().mean(1) for trace in traces])
         if not self.pooled:
             return means
         count = min(means.shape[1], self.pooled)

@@ -10,6 +10,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array
 
+SAMPLE_ROWS = 4096
+"""The most rows whose features are held at once. The scalings and the centres come from these."""
+
 MAX_CLASSES = 10_000
 _BANDS = 8  # Of a quantity, to stand for classes
 _LEVELS = 32  # A column with more distinct values counts as continuous.

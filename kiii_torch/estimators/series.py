@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,13 +21,12 @@ from torch import Tensor
 
 from kiii_torch.estimators.banks import SeriesEncoder
 from kiii_torch.estimators.gaussians import Gaussians
+from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor, Transformer
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.pooling import PLANES
-from kiii_torch.estimators.readout import SAMPLE_ROWS
 from kiii_torch.estimators.recordings import recordings
-from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.rows import row_weights, training_rows
+from kiii_torch.estimators.rows import SAMPLE_ROWS, row_weights, training_rows
 from kiii_torch.estimators.streaming import StreamedResponse
 from kiii_torch.estimators.tensors import BLOCK, float64_device, tensor
 from kiii_torch.precision import full_precision
@@ -101,7 +101,13 @@ class _SeriesPredictor(_SeriesModel, Predictor):
         rows = training_rows(self, series, y, sample_weight)
         with full_precision(float64_device(self.device)):
             sample = self._fit_steps(series, rows.numbers[:SAMPLE_ROWS], rows.groups)
-            self._fit_readout(series, y, sample_weight, rows, self._kernels(), sample)
+            if self.readout is None:
+                readout = self._new_readout(self._kernels())
+                choice = readout._tune(rows, lambda count: sample[:count])
+                readout._solve(rows, choice, sample, partial(self._features_of, series))
+            else:
+                readout = self._fit_given_readout(series, y, sample_weight)
+            self._set_readout(readout, y)
             if isinstance(self, Classifier):
                 terms = self.readout_.regressions_ if self.readout is None else []
                 main = max(terms, key=lambda term: term.share).kernel if terms else Kernel("cosine")

@@ -27,10 +27,17 @@ def through(steps: Sequence[Step], x: Tensor) -> Tensor:
     return x
 
 
+def _sorted_columns(x: Tensor) -> np.ndarray:
+    """(columns, rows). NumPy sorts several times as fast as torch selects one rank."""
+    columns = array(x.T)
+    columns.sort()
+    return columns
+
+
 def _clip_outliers(x: Tensor) -> Tensor:
     """Limit each column to the range of its bulk, widened on each side by that range again."""
     tail = min(int(_TAIL * len(x)) + 1, (len(x) - 1) // 4)
-    low, high = (x.kthvalue(k, 0).values for k in (tail + 1, len(x) - tail))
+    low, high = x.new_tensor(_sorted_columns(x)[:, [tail, len(x) - 1 - tail]].T)
     span = torch.where(high > low, high - low, torch.inf)
     return x.clamp(low - span, high + span)
 
@@ -130,7 +137,7 @@ class PlaceCode:
         """Each quantile lies midway between two values, so that no training value is kept."""
         size = max(2, min(_QUANTILES, len(x) // 2))
         above = ((np.arange(size) + 0.5) * len(x) / size + 0.5).astype(int).clip(max=len(x) - 1)
-        halves = np.sort(array(x.T / 2))
+        halves = _sorted_columns(x) / 2
         quantiles = halves[:, above - 1] + halves[:, above]
         return cls(quantiles, above / len(x), (np.arange(count) + 0.5) / count, 1.5 * count)
 
@@ -142,9 +149,12 @@ class PlaceCode:
 
     def __call__(self, x: Tensor) -> Tensor:
         knots, columns = x.new_tensor(np.ascontiguousarray(self.quantiles)), x.T.contiguous()
-        left = torch.searchsorted(knots, columns, right=True).sub_(1).clamp_(min=0)
-        right = torch.searchsorted(knots, columns).clamp_(max=knots.shape[1] - 1)
-        low, levels = knots.gather(1, left), x.new_tensor(self.levels)
+        reached = torch.searchsorted(knots, columns, right=True)
+        left, levels = (reached - 1).clamp_(min=0), x.new_tensor(self.levels)
+        low = knots.gather(1, left)
+        # A value on a run of equal knots lies between the last of them and the first.
+        first_equal = torch.searchsorted(knots, knots).gather(1, left)
+        right = torch.where(columns == low, first_equal, reached.clamp_(max=knots.shape[1] - 1))
         share = ((columns - low) / (knots.gather(1, right) - low)).nan_to_num_(0.5).clamp_(0, 1)
         ranks = levels.take(left).lerp_(levels.take(right), share).T.contiguous()
         offsets = ranks[:, :, None] - x.new_tensor(self.thresholds)

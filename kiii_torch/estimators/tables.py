@@ -1,6 +1,8 @@
 """Estimators for tables, and for images as rows of pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +14,18 @@ from torch import Tensor
 
 from kiii_torch.estimators.encoder import TableEncoder
 from kiii_torch.estimators.images import KEEP, Coefficients
+from kiii_torch.estimators.kernels import Kernel, working_columns
 from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor, Transformer
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.network import HeldResponse
 from kiii_torch.estimators.paper import Method, PaperClassifier
-from kiii_torch.estimators.readout import SAMPLE_ROWS
-from kiii_torch.estimators.ridge import Kernel
-from kiii_torch.estimators.rows import training_rows
+from kiii_torch.estimators.rows import SAMPLE_ROWS, TrainingRows, training_rows
 from kiii_torch.estimators.steps import through
 from kiii_torch.estimators.tensors import float64_device, tensor
 from kiii_torch.precision import full_precision
 
 _SAMPLE_VALUES = 2**22  # The most that the scalings are learned from
+_ORDER_STATISTICS = 64  # The most features of an invariant model
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -33,11 +35,16 @@ class _TableModel(Model):
     invariant: bool = False
     duration: float = 16.0
 
-    def _fit_steps(
+    def _fit_encoder(
         self, X: np.ndarray, numbers: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[list[Kernel], Tensor]:
-        """Fit the first two steps to the leading rows. Returns kernels and those rows' features."""
-        network, invariant, front = self._network(), bool(self.invariant), []
+    ) -> tuple[list[Tensor], list[list[Kernel]]]:
+        """Fit the encoder to the leading rows, and set up the network without its scales.
+
+        Returns each view's signals for those rows, and the kernels that suit the view.
+        """
+        invariant, front = bool(self.invariant), []
+        pooled = min(X.shape[1], _ORDER_STATISTICS) if invariant else 0
+        network = HeldResponse(self._network(), self.duration, pooled=pooled)
         if self.image_shape is not None:
             if invariant:
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
@@ -46,47 +53,83 @@ class _TableModel(Model):
         x = self._in_blocks(lambda i: through(front, tensor(X[i], self.device)), numbers[:count])
         known = None if groups is None else tensor(groups[:count], self.device).long()
         self.encoder_, signals, kernels = TableEncoder.fit(x, known, front, invariant)
-        self.network_, sample = HeldResponse.fit(signals, network, self.duration, invariant)
-        return kernels, sample
+        self.network_ = network
+        return signals, kernels
+
+    def _fit_network(self, signals: list[Tensor]) -> Tensor:
+        """Fit the network's scales to the signals of all views, and return their features."""
+        self.network_, features = self.network_.fit_scales(
+            list(map(self.network_.response, signals))
+        )
+        return features
 
 
 @dataclass(eq=False, repr=False)
 class _TablePredictor(_TableModel, Predictor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the scalings and the read-out. A weight of 2 counts a row twice."""
+        """Learn the scalings and the read-out.
+
+        Args:
+            X: (samples, features), as an array or a DataFrame.
+            y: The label, or the quantities, of each sample.
+            sample_weight: (samples,). A weight of 2 counts a sample twice.
+        """
         self._forget()
         X, y = validate_data(self, X, y, multi_output=base.is_regressor(self))
         rows = training_rows(self, X, y, sample_weight)
         with full_precision(float64_device(self.device)):
-            kernels, sample = self._fit_steps(X, rows.numbers, rows.groups)
-            self._fit_readout(X, y, sample_weight, rows, kernels, sample)
+            signals, kernels = self._fit_encoder(X, rows.numbers, rows.groups)
             if self.readout is None:
-                sample = self._drop_unused_views(sample)
+                readout, sample = self._fit_blend(X, rows, signals, kernels)
+            else:
+                sample = self._fit_network(signals)
+                readout = self._fit_given_readout(X, y, sample_weight)
+            self._set_readout(readout, y)
             if isinstance(self, Classifier):
-                groups = _pooled(rows.groups[: len(sample)])
-                self._fit_novelty(Kernel("linear"), sample, groups, rows.weights)
+                groups = _merge_small_classes(rows.groups[: len(sample)])
+                kernel = Kernel("linear")
+                self._fit_novelty(kernel, working_columns(kernel, sample), groups, rows.weights)
         return self
 
-    def _drop_unused_views(self, sample: Tensor) -> Tensor:
-        """Keep the views that the read-out chose, and the first for `novelty`. Cut `sample` too."""
-        terms, scales = self.readout_.regressions_, self.network_.scales
-        starts = np.cumsum([0, *(len(scale.centre) for scale in scales)]).tolist()
-        used = sorted(
-            {starts.index(term.kernel.start) for term in terms}
-            | ({0} if base.is_classifier(self) else set())
-        )
-        ends = np.cumsum([0, *(len(scales[view].centre) for view in used)]).tolist()
-        for index, term in enumerate(terms):
-            at = used.index(starts.index(term.kernel.start))
-            kernel = replace(term.kernel, start=ends[at], stop=ends[at + 1])
-            terms[index] = term._replace(kernel=kernel)
-        self.encoder_ = replace(self.encoder_, views=[self.encoder_.views[view] for view in used])
-        self.network_ = replace(self.network_, scales=[scales[view] for view in used])
-        self.readout_.kernels, self.readout_.n_features_in_ = [t.kernel for t in terms], ends[-1]
-        return torch.cat([sample[:, starts[view] : starts[view + 1]] for view in used], 1)
+    def _fit_blend(
+        self, X: np.ndarray, rows: TrainingRows, signals: list[Tensor], kernels: list[list[Kernel]]
+    ) -> tuple[Any, Tensor]:
+        """The built-in read-out, and the features of the leading rows.
+
+        Only the rows that tune the read-out run through the network in every view. The views that
+        it does not choose are then dropped, but for the first, which `novelty` needs.
+        """
+        network, views = self.network_, range(len(signals))
+        responses = [x.new_empty(0, network.pooled or x.shape[1]) for x in signals]
+
+        def leading(count: int, views: Sequence[int] = views) -> Tensor:
+            """The features of so many rows in those views. No row runs through a network twice."""
+            for view in views:
+                if len(more := signals[view][len(responses[view]) : count]):
+                    responses[view] = torch.cat([responses[view], network.response(more)])
+            self.network_, features = network.fit_scales([responses[view] for view in views])
+            return features
+
+        def placed(kernel: Kernel, view: int, views: Sequence[int]) -> Kernel:
+            """The kernel on one view's features, when those of `views` lie side by side."""
+            start = sum(responses[other].shape[1] for other in views if other < view)
+            return replace(kernel, start=start, stop=start + responses[view].shape[1])
+
+        view_of = {placed(kernel, view, views): view for view in views for kernel in kernels[view]}
+        readout = self._new_readout(list(view_of))
+        choice = readout._tune(rows, leading)
+
+        used = {view_of[term.kernel] for term in choice.terms}
+        kept = sorted(used | {0} if base.is_classifier(self) else used)
+        readout.kernels = [placed(t.kernel, view_of[t.kernel], kept) for t in choice.terms]
+        terms = [t._replace(kernel=kernel) for t, kernel in zip(choice.terms, readout.kernels)]
+        self.encoder_ = replace(self.encoder_, views=[self.encoder_.views[view] for view in kept])
+        sample = leading(SAMPLE_ROWS, kept)
+        readout._solve(rows, choice._replace(terms=terms), sample, partial(self._features_of, X))
+        return readout, sample
 
 
-def _pooled(groups: np.ndarray) -> np.ndarray:
+def _merge_small_classes(groups: np.ndarray) -> np.ndarray:
     """Merge the smallest classes, so that no mean is taken over fewer than four rows."""
     counts = np.bincount(groups)
     order = np.argsort(counts, kind="stable")
@@ -155,6 +198,7 @@ class KIIITransformer(Transformer, _TableModel):
         """Learn the scalings."""
         self._forget()
         X = validate_data(self, X)
+        numbers = check_random_state(self.random_state).permutation(len(X))
         with full_precision(float64_device(self.device)):
-            self._fit_steps(X, check_random_state(self.random_state).permutation(len(X)), None)
+            self._fit_network(self._fit_encoder(X, numbers, None)[0])
         return self
