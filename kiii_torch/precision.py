@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiii_torch import torch_private
+
 # From 2.9 on, torch has a setting for each library beside the older one for the whole process.
 _LIBRARIES: list[Any] = (
     [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
@@ -33,14 +35,11 @@ def _is_reduced() -> bool:
     return torch.get_float32_matmul_precision() != "highest"
 
 
+@torch_private.assume_constant_result
 def _program_wants_reduced() -> bool:
     """Whether it may do so once every `full_precision` block has ended."""
     with _lock:
         return _restore is not None or _is_reduced()
-
-
-# This is torch.compiler.assume_constant_result, which would import the whole compiler.
-_program_wants_reduced._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _set_highest() -> Callable[[], None]:

@@ -46,7 +46,8 @@ def assert_agree(net, backend, batch, frames, tolerance=1e-9, ragged=False, swep
     elapsed = torch.randint_like(rest.frame, 100)
     state = State(torch.randn_like(rest.x), torch.randn_like(rest.v) / 4, rest.key, elapsed)
     lengths = torch.randint(frames + 1, (batch,)) if ragged else None
-    leaves = {"x": x, "state.x": state.x, "state.v": state.v, **dict(net.named_buffers())}
+    leaves = {"x": x, "state.x": state.x, "state.v": state.v}
+    leaves |= {name: buffer for name, buffer in net.named_buffers() if buffer.is_floating_point()}
     for leaf in leaves.values():
         leaf.requires_grad_()
 
@@ -62,5 +63,5 @@ def assert_agree(net, backend, batch, frames, tolerance=1e-9, ragged=False, swep
     (outputs, gradients), (expected, expected_gradients) = results
     torch.testing.assert_close(outputs, expected, rtol=0, atol=tolerance)
     for name, gradient in expected_gradients.items():
-        atol = tolerance * max(1, gradient.abs().max().item())
+        atol = tolerance * max(1, gradient.abs().max().item() if gradient.numel() else 0)
         torch.testing.assert_close(gradients[name], gradient, rtol=0, atol=atol, msg=name)

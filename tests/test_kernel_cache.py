@@ -11,12 +11,13 @@ from test_guest import python
 
 import kiii_torch
 from kiii_torch import K0, KI
-from kiii_torch.backends.cpu import compiler, disk_cache, launch
+from kiii_torch.backends.cpu import compiler, disk_cache, plan
 
 
 def forget_loaded_kernels():
     compiler.compile_kernel.cache_clear()
-    launch._program.cache_clear()
+    plan.plan.cache_clear()
+    plan._tilings.cache_clear()
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_a_kernel_of_other_code_is_not_loaded_even_if_the_files_are_unchanged(ca
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "integrate", lambda tile: None)
         forget_loaded_kernels()
-        launch._program(KI(4).system, "rk4", KI(4).system.wiring.output, 4, False, False)
+        plan._tilings(plan.Variant(KI(4).system, "rk4", "X1", 4, True, False, False))
     check_as_a_new_process(KI)
     assert len(list(cache.iterdir())) == 2
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from comparison import assert_agree, kiii, odd
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kiii_torch import KIII, KIIIParams, KSet
@@ -54,19 +54,36 @@ def test_gradients_of_held_patterns(trainable):
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("shape", [5.0, 2.0**-13])
+@given(shape=st.floats(0.0625, 8, width=32))
+@example(shape=5.0)
+@example(shape=5.5)
+@example(shape=2.0**-13)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.float64, 1e-14)])
 def test_q_is_accurate_relative_to_its_size(dtype, tolerance, shape):
     # With slow rates and a tiny step, the reader's speed after one step is a b h Q(x).
     wiring = Wiring([Node("X"), Node("Y", None)], [Link("Y", "X")], "Y")
     step = 2.0**-60
     net = KSet(wiring, 1, {"a": 1.0, "b": 1.0, "q": shape}, dt=step).to(dtype)
-    sizes = torch.logspace(-9, 2, 2000, dtype=dtype)
+    sizes = torch.cat([torch.logspace(-9, 2, 2000), torch.linspace(0.001, 6, 20_000)]).to(dtype)
     x = torch.cat([-sizes, sizes])
     state = net.initial_state(len(x))
     state.x[:, 0] = x
     q = net(torch.zeros(len(x), 1, 1), state)[1].v[:, 1] / step
     torch.testing.assert_close(q.double(), sigmoid(x.double(), shape), rtol=tolerance, atol=0)
+
+
+def test_float32_gradients_from_the_tables_of_q_are_those_of_float64():
+    x = torch.linspace(-4, 6, 1001).view(-1, 1, 1)
+    wiring, results = Wiring([Node("X"), Node("Y", None)], [Link("Y", "X")], "Y"), []
+    for dtype in (torch.float32, torch.float64):
+        net = KSet(wiring, 1, {"a": 1.0, "b": 1.0, "q": 5.0}, dt=2.0**-20).to(dtype)
+        net.q = net.q.expand(len(x)).clone().requires_grad_()
+        state = net.initial_state(len(x))
+        state.x[:, 0] = x[:, 0, 0]
+        out = net(torch.zeros_like(x), state._replace(x=state.x.requires_grad_()))[1].v[:, 1]
+        by_x, by_q = torch.autograd.grad(out.sum() * 2**20, [state.x, net.q])
+        results.append([by_x[:, 0].double(), by_q.double()])
+    torch.testing.assert_close(*results, rtol=0, atol=5e-5)
 
 
 @pytest.mark.parametrize("plastic", [False, True])

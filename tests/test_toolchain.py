@@ -32,10 +32,18 @@ def gradients(model, x, parameters):
 
 def test_opcheck():
     system = KIII(3, plastic=True).system
-    shapes = (2, 4, 3), (2, 2, 28), (1, len(system.wiring.parameters)), (3, 3)
+    shapes = (2, 4, 3), (2, 2, 28), (1, len(system.wiring.parameters)), (9,)
     tensors = [(torch.rand(shape) / 2 + 0.2).requires_grad_() for shape in shapes]
     run = Run(
-        *tensors, torch.tensor([4, 3]), torch.tensor([0, 1]), system.encode(), "rk4", "M1\nC", 4, 2
+        *tensors,
+        None,
+        torch.tensor([4, 3]),
+        torch.tensor([0, 1]),
+        system.encode(),
+        "rk4",
+        "M1\nC",
+        4,
+        2,
     )
     ops = torch.ops.kiii_torch
     torch.library.opcheck(ops.integrate.default, (*run, "numba", True))

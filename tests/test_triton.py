@@ -33,9 +33,9 @@ def compiled(monkeypatch, net, architecture, backward=False):
         torch.zeros(8, 1, channels),
         torch.zeros(8, 2, system.nodes),
         torch.ones(1, system.value_count),
-        torch.zeros(channels, channels) if net.plastic else None,
+        torch.zeros(channels * channels) if net.plastic else None,
     )
-    run = Run(*tensors, None, None, system.encode(), net.method, net.wiring.output, 300, 1)
+    run = Run(*tensors, None, None, None, system.encode(), net.method, net.wiring.output, 300, 1)
     plan = launch.plan_forward(run, keep=True)
     if backward:
         results = (plan.arguments[name] for name in ("checkpoints", "trace", "final"))

@@ -50,8 +50,7 @@ class _Equations(NamedTuple):
 
     def derivative(self) -> Callable[[Tensor], Tensor]:
         """The function from (rows, 2, nodes) states to their time derivatives."""
-        dense = self.net.dense_lateral().double() if self.net.system.plastic else None
-        field = vector_field(self.net.system, self.values, dense)
+        field = vector_field(self.net.system, self.values, *self.net.packed_matrices(torch.float64))
         return lambda state: field(self.inputs, state)
 
 

@@ -1,8 +1,8 @@
 """Integrators. They know the node equation and Q, and take everything else from a wiring."""
 
-import torch
 from torch import Tensor
 
+from kiii_torch import torch_private
 from kiii_torch.backends import checks, ops, reference
 from kiii_torch.backends.system import FUSED_METHODS, Run
 from kiii_torch.precision import full_precision
@@ -32,7 +32,7 @@ def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
     if backend != "torchdiffeq":
         return ops.integrate(run, backend)
 
-    readable = not torch._C._are_functorch_transforms_active()
+    readable = not torch_private.torch_func_active()
     if readable:
         checks.before(run, fixed_step=run.method in reference.FIXED_METHODS)
     with full_precision(run.state.device):
@@ -43,9 +43,9 @@ def integrate(run: Run, backend: str) -> tuple[Tensor, Tensor]:
 
 
 def _fastest(run: Run) -> str:
-    if run.method not in FUSED_METHODS or ops.forward_mode():
+    if run.method not in FUSED_METHODS or torch_private.forward_mode_active():
         return "torchdiffeq"
-    if run.state.device.type in ("cpu", "meta"):
+    if run.state.is_cpu or run.state.is_meta:
         return "numba"
     if run.state.is_cuda and _triton_works(run):
         return "triton"

@@ -7,10 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiii_torch.backends.system import Run
-
-STABLE_RATE_STEP = 2.0
-"""Above this product of a rate and the step, fixed-step methods begin to blow up."""
+from kiii_torch.backends.system import STABLE_RATE_STEP, Run
 
 _LARGEST = 1e15  # Far above any real state, and below those whose squares overflow float32
 _DIVERGED = (
@@ -26,7 +23,10 @@ def unreadable(tensor: Tensor) -> bool:
 
 def _first_invalid(tensor: Tensor) -> list[int] | None:
     """The index of the first value that is NaN, or not within `_LARGEST` of zero."""
-    if not tensor.numel() or all(abs(end.item()) <= _LARGEST for end in tensor.detach().aminmax()):
+    if not tensor.numel():
+        return None
+    low, high = tensor.detach().aminmax()
+    if low.item() >= -_LARGEST and high.item() <= _LARGEST:
         return None
     first = (tensor.abs() <= _LARGEST).flatten().byte().argmin()
     return [int(i) for i in torch.unravel_index(first, tensor.shape)]
@@ -61,30 +61,51 @@ def before(run: Run, fixed_step: bool = True) -> None:
         )
     if index := _first_invalid(run.state):
         raise ValueError(f"The state of sample {index[0]} is NaN or huge. Start from a new one.")
-    if run.dense is not None and (index := _first_invalid(run.dense)):
-        raise ValueError(f"lateral{index} is NaN or huge. If it is trained, clip the gradients.")
+    if run.system.matrices:
+        _check_matrices(run)
+
+
+def _check_matrices(run: Run) -> None:
+    n = run.system.channels
+    if run.indices is not None and run.indices.numel():
+        low, high = run.indices.aminmax()
+        if low < 0 or high >= n:
+            raise ValueError(f"The indices of a sparse matrix must lie between 0 and {n - 1}.")
+    if run.entries is not None and (index := _first_invalid(run.entries)):
+        name, entries, indices = next(m for m in run.system.matrices if index[0] < m.entries.stop)
+        position = [*divmod(index[0] - entries.start, n)]
+        if indices is not None and run.indices is not None:
+            position = run.indices[:, indices][:, index[0] - entries.start].tolist()
+        name = name if name == "lateral" else f"coupling[{name!r}]"
+        raise ValueError(f"{name}{position} is NaN or huge. If it is trained, clip the gradients.")
 
 
 def _check_shapes(run: Run) -> None:
     """The kernels trust these, and an op can be called without a module around it."""
-    system, batch = run.system, run.state.shape[0]
-    n, like = system.channels, (run.state.dtype, run.state.device)
-    allowed: dict[str, list[Any]] = {
-        "inputs": [(batch, frames, width) for frames in (1, run.frames) for width in (n, n + 1)],
-        "state": [(batch, 2, system.nodes)],
-        "values": [(rows, system.value_count) for rows in (1, batch)],
-        "dense": [(n, n) if system.dense else None],
-        "lengths": [(batch,), None],
-        "phases": [(batch,), None],
-    }
-    for (name, shapes), tensor in zip(allowed.items(), run[:6]):
-        kind = (torch.int64, like[1]) if name in ("lengths", "phases") else like
-        if tensor is None and None in shapes:
-            continue
-        if tensor is None or tensor.shape not in shapes or (tensor.dtype, tensor.device) != kind:
-            raise ValueError(
-                f"The run's {name} must be {kind[0]} on {kind[1]}, shaped {shapes[0]}."
-            )
+    system, state = run.system, run.state
+    n, batch, real, device = system.channels, state.shape[0], state.dtype, state.device
+
+    def check(name: str, tensor: Tensor | None, dtype: torch.dtype, *shapes: Any) -> None:
+        if (
+            tensor is None
+            or tensor.shape not in shapes
+            or (tensor.dtype, tensor.device) != (dtype, device)
+        ):
+            raise ValueError(f"The run's {name} must be {dtype} on {device}, shaped {shapes[0]}.")
+
+    frames, count = run.frames, system.value_count
+    shapes = (batch, frames, n), (batch, 1, n), (batch, frames, n + 1), (batch, 1, n + 1)
+    check("inputs", run.inputs, real, *shapes)
+    check("state", state, real, (batch, 2, system.nodes))
+    check("values", run.values, real, (1, count), (batch, count))
+    if system.matrices:
+        check("entries", run.entries, real, (system.matrices[-1].entries.stop,))
+    if sparse := [matrix.indices for matrix in system.matrices if matrix.indices]:
+        check("indices", run.indices, torch.int32, (2, sparse[-1].stop))
+    if run.lengths is not None:
+        check("lengths", run.lengths, torch.int64, (batch,))
+    if run.phases is not None:
+        check("phases", run.phases, torch.int64, (batch,))
 
 
 def _check_memory(run: Run) -> None:
@@ -102,6 +123,8 @@ def _check_memory(run: Run) -> None:
 
 def _check_values(run: Run, fixed_step: bool) -> None:
     system, values = run.system, run.values.numpy(force=True)
+    if ((values > system.lower_bounds) & (values < system.upper_bounds)).all():
+        return
     valid = np.isfinite(values) & (values > system.lower_bounds)
     if not valid.all():
         name = system.wiring.parameters[system.value_owners[np.argwhere(~valid)[0, 1]]]
@@ -110,7 +133,7 @@ def _check_values(run: Run, fixed_step: bool) -> None:
             "less. If it is trained, lower the learning rate or clip the gradients."
         )
     fastest = values[:, system.is_rate].max(initial=0)
-    if fixed_step and fastest * system.step > STABLE_RATE_STEP * 1.001:
+    if fixed_step:
         raise ValueError(
             f"With a step of {system.step:g} ms and a rate of {fastest:g}/ms the run would have "
             f"diverged. Lower max_step to well under {STABLE_RATE_STEP / fastest:.3g} ms."

@@ -21,7 +21,8 @@ def triton_works(
 ) -> bool:
     """Whether the kernels fit a call, and are right. `wanted` says which tensors get gradients."""
     global _warned
-    if System.decode(encoded).channels > TRITON_CHANNELS:
+    system = System.decode(encoded)
+    if system.channels > TRITON_CHANNELS or system.coupling:
         return False
     key = encoded, method, record, dtype, device, wanted
     if key not in _verdicts:
@@ -76,11 +77,11 @@ def _compare(
         return torch.rand(shape, generator=generator, dtype=dtype, device="cpu").to(device)
 
     values = uniform(3, system.value_count) / 2 + 0.5
-    tensors = [uniform(3, 2, n + 1), uniform(3, 2, nodes) / 2, values, uniform(n, n) / n]
+    tensors = [uniform(3, 2, n + 1), uniform(3, 2, nodes) / 2, values, uniform(n * n) / n]
     leaves = [tensor.requires_grad_() for tensor, want in zip(tensors, wanted) if want]
-    inputs, state, values, dense = tensors
+    inputs, state, values, entries = tensors
     settings = system.encode(), method, record, 2, 1
-    run = Run(inputs, state, values, dense if system.dense else None, None, None, *settings)
+    run = Run(inputs, state, values, entries if system.dense else None, None, None, None, *settings)
 
     results = []
     for trace, final in (ops.integrate(run, "triton"), reference.integrate(run)):

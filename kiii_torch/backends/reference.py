@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kiii_torch.backends.system import X_MAX, Run, System, Term, scales
+from kiii_torch.backends.system import X_MAX, Matrix, Run, System, Term, scales
 from kiii_torch.precision import matmul
 from kiii_torch.wiring import NOISE, RECEPTOR, Node
 
@@ -52,7 +52,18 @@ def _rates(system: System, values: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def vector_field(system: System, values: Tensor, dense: Tensor | None) -> StateFunction:
+def _product(matrix: Matrix, entries: Tensor, indices: Tensor | None, sent: Tensor) -> Tensor:
+    """A matrix times each row of `sent`, which is (batch, channels)."""
+    weights, n = entries[matrix.entries], sent.shape[1]
+    if matrix.indices is None or indices is None:
+        return matmul(sent, weights.view(n, n).T)
+    rows, columns = indices[:, matrix.indices].long()
+    return torch.zeros_like(sent).index_add(1, rows, weights * sent.index_select(1, columns))
+
+
+def vector_field(
+    system: System, values: Tensor, entries: Tensor | None, indices: Tensor | None
+) -> StateFunction:
     """The function from a frame of inputs and a (batch, 2, nodes) state to the state's slope."""
     n, nodes = system.channels, system.wiring.nodes
     value, varied = _by_name(system, values)
@@ -62,13 +73,22 @@ def vector_field(system: System, values: Tensor, dense: Tensor | None) -> StateF
     local, central = names[:k], names[k:]
     senders = [*local, RECEPTOR, *central, NOISE]
 
+    def weight_of(term: Term) -> Tensor:
+        """(rows, 1), or (rows, channels) for a per-channel term."""
+        if term.per_channel:
+            return varied[str(term.weight)] * scales(n)[term.scale]
+        weight = value[term.weight] if isinstance(term.weight, str) else term.weight * one
+        return weight[:, None] * scales(n)[term.scale]
+
+    # Most terms are gathered into two small matrices over the nodes. These are added one by one.
+    separate = {t: weight_of(t) for t in system.terms if t.per_channel or t.matrix is not None}
+
     def matrix(targets: list[str], sources: list[str], wanted: Callable[[Term], bool]) -> Tensor:
         cells = [0 * one] * (len(targets) * len(sources))
         for term in system.terms:
-            if wanted(term) and not term.per_channel:
-                weight = value[term.weight] if isinstance(term.weight, str) else term.weight * one
+            if wanted(term) and term not in separate:
                 cell = targets.index(term.target) * len(sources) + sources.index(term.source)
-                cells[cell] = cells[cell] + weight * scales(n)[term.scale]
+                cells[cell] = cells[cell] + weight_of(term)[:, 0]
         return torch.stack(cells, 1).unflatten(1, (len(targets), len(sources)))
 
     a, b = _rates(system, values)
@@ -78,7 +98,6 @@ def vector_field(system: System, values: Tensor, dense: Tensor | None) -> StateF
     product, total = a * b, a + b
     within = matrix(local, senders[: k + 1], lambda t: t.target in local and not t.summed)
     across = matrix(names, senders, lambda t: t.target in central or t.summed)
-    own = [(t, varied[str(t.weight)] * scales(n)[t.scale]) for t in system.terms if t.per_channel]
 
     def slope(inputs: Tensor, state: Tensor) -> Tensor:
         x, v = state.unbind(1)
@@ -88,12 +107,11 @@ def vector_field(system: System, values: Tensor, dense: Tensor | None) -> StateF
         sums = torch.cat([channels.sum(2), out[:, k * n :], noise], 1)[:, :, None]
         shared = matmul(across, sums)
         drive = matmul(within, channels) + shared[:, :k]
-        for term, weight in own:
+        for term in filter(separate.__contains__, system.terms):
             sent = (sums if term.summed else channels)[:, senders.index(term.source)]
-            drive[:, local.index(term.target)] += weight * sent
-        if system.dense and dense is not None:
-            target, source = local.index(system.dense.target), local.index(system.dense.source)
-            drive[:, target] += matmul(channels[:, source], dense.T)
+            if term.matrix is not None and entries is not None:
+                sent = _product(system.matrices[term.matrix], entries, indices, sent)
+            drive[:, local.index(term.target)] += separate[term] * sent
         drive = torch.cat([drive.flatten(1), shared[:, k:, 0]], 1)
         return torch.stack([v, product * (drive - x) - total * v], 1)
 
@@ -144,7 +162,7 @@ def integrate(run: Run) -> tuple[Tensor, Tensor]:
     """The trace and the final state. Each frame is its own problem, so no step spans a jump."""
     state, (batch, count, _) = run.state, run.trace_shape
     solver = _leapfrog if run.method == "leapfrog" else _torchdiffeq
-    advance = solver(run, vector_field(run.system, run.values, run.dense))
+    advance = solver(run, vector_field(run.system, run.values, run.entries, run.indices))
     phases = 0 if run.phases is None else run.phases[:, None]
     # A row that no frame fills stays zero, and still belongs to the autograd graph.
     empty = run.inputs[:0].sum().expand(run.trace_shape)

@@ -13,6 +13,9 @@ from kiii_torch.wiring import Link, Node, Wiring
 X_MAX = 10.0
 """Q reads any state above this as this, so that its exponentials cannot overflow."""
 
+STABLE_RATE_STEP = 2.0
+"""Above this product of a rate and the step, fixed-step methods begin to blow up."""
+
 CHECKPOINT_STEPS = 32
 """The fused back ends keep one state in this many steps for their backward pass."""
 
@@ -22,27 +25,43 @@ FUSED_METHODS = ("rk4", "leapfrog")
 TRITON_CHANNELS = 1024
 """The widest network that the Triton kernels hold."""
 
-Scale = Literal["one", "mean", "others", "-others"]
+Averaging = Literal["one", "mean", "others", "-others"]
 
 
 class Term(NamedTuple):
     """``weight * scale * output of source`` in the drive of a target.
 
-    A `summed` term takes the source's sum over its channels, and any other the source in the
-    target's own channel. Every link but the dense one is one or two of these, and swapping target
-    and source gives the terms of the backward pass. In a `per_channel` term, each channel of the
-    target has its own weight.
+    A `summed` term takes the source's sum over its channels. A term with a `matrix`, which is an
+    index into `System.matrices`, takes that matrix times the source. Any other takes the source in
+    the target's own channel. Every link is one or two terms, and swapping target and source gives
+    the terms of the backward pass. In a `per_channel` term, each channel of the target has its own
+    weight.
     """
 
     target: str
     source: str
     weight: str | float
-    scale: Scale = "one"
+    scale: Averaging = "one"
     summed: bool = False
     per_channel: bool = False
+    matrix: int | None = None
 
 
-def scales(channels: int) -> dict[Scale, float]:
+class Matrix(NamedTuple):
+    """Where a (channels, channels) matrix lies in the tensors of a `Run`.
+
+    Attributes:
+        name: The weight whose links it replaces, or "lateral" for the plastic link's matrix.
+        entries: Its part of `Run.entries`. A dense matrix has all entries there, row by row.
+        indices: Its columns of `Run.indices` if it is sparse, and otherwise None.
+    """
+
+    name: str
+    entries: slice
+    indices: slice | None
+
+
+def scales(channels: int) -> dict[Averaging, float]:
     """The value of each `Term.scale`."""
     others = 1 / (channels - 1) if channels > 1 else 0.0
     return {"one": 1.0, "mean": 1 / channels, "others": others, "-others": -others}
@@ -52,7 +71,8 @@ def scales(channels: int) -> dict[Scale, float]:
 class System:
     """A wiring at a size, and how a frame is cut into `substeps` steps of `step` ms.
 
-    The parameters in `per_channel` have a value for each channel.
+    The parameters in `per_channel` have a value for each channel. `coupling` names each weight
+    whose lateral links have a matrix, with the entry count of a sparse one or None for a dense one.
     """
 
     wiring: Wiring
@@ -61,6 +81,7 @@ class System:
     step: float
     substeps: int
     per_channel: tuple[str, ...] = ()
+    coupling: tuple[tuple[str, int | None], ...] = ()
 
     def encode(self) -> str:
         """This system as text, which an op can take and an exported program can store."""
@@ -75,6 +96,7 @@ class System:
         nodes = [Node(**node | {"rates": tuple(node["rates"])}) for node in wiring["nodes"]]
         links = [Link(**link) for link in wiring["links"]]
         fields["per_channel"] = tuple(fields["per_channel"])
+        fields["coupling"] = tuple(map(tuple, fields["coupling"]))
         return System(Wiring(nodes, links, wiring["output"]), **fields)
 
     def __hash__(self) -> int:  # Back ends look a system up on every call: spare them the wiring.
@@ -82,8 +104,19 @@ class System:
 
     @cached_property
     def dense(self) -> Link | None:
-        """The link that the dense matrix stands in for."""
+        """The link that the matrix ``lateral`` replaces."""
         return self.wiring.plastic if self.plastic else None
+
+    @cached_property
+    def matrices(self) -> tuple[Matrix, ...]:
+        """The plastic link's matrix if there is one, and then those of `coupling`."""
+        matrices, entry, index = [], 0, 0
+        for name, count in [("lateral", None)] * self.plastic + list(self.coupling):
+            entries = slice(entry, entry + (self.channels**2 if count is None else count))
+            indices = None if count is None else slice(index, index + count)
+            matrices.append(Matrix(name, entries, indices))
+            entry, index = entries.stop, index + (count or 0)
+        return tuple(matrices)
 
     @cached_property
     def columns(self) -> dict[str, range]:
@@ -108,6 +141,12 @@ class System:
         return np.concatenate([np.arange(len(names)), varied.repeat(self.channels)])
 
     @cached_property
+    def shared_shapes(self) -> list[int]:
+        """The column of `Run.values` of each of `Wiring.shapes`. Empty if one is per channel."""
+        names, shapes = self.wiring.parameters, self.wiring.shapes
+        return [] if {*shapes} & {*self.per_channel} else [names.index(q) for q in shapes]
+
+    @cached_property
     def is_rate(self) -> np.ndarray:
         """Which columns of `Run.values` hold rates."""
         return np.isin(self.wiring.parameters, list(self.wiring.rates))[self.value_owners]
@@ -119,15 +158,23 @@ class System:
         return np.where(positive, 0, -np.inf)[self.value_owners]
 
     @cached_property
+    def upper_bounds(self) -> np.ndarray:
+        """What each column of `Run.values` must stay below for a fixed step to be stable."""
+        return np.where(self.is_rate, STABLE_RATE_STEP * 1.001 / self.step, np.inf)
+
+    @cached_property
     def terms(self) -> tuple[Term, ...]:
-        """All links but the dense one."""
+        """The terms of all links."""
         central, terms = self.wiring.central, []
+        coupled = {name: self.plastic + i for i, (name, _) in enumerate(self.coupling)}
         for link in self.wiring.links:
             varies = link.weight in self.per_channel and link.target not in central
             term = Term(link.target, link.source, link.weight, per_channel=varies)
             if link is self.dense:
-                continue
-            if link.kind != "direct":  # The others are all channels less the own one.
+                terms.append(Term(link.target, link.source, 1.0, matrix=0))
+            elif link.kind != "direct" and link.weight in coupled:
+                terms.append(term._replace(matrix=coupled[str(link.weight)]))
+            elif link.kind != "direct":  # The others are all channels less the own one.
                 terms += [
                     term._replace(scale="others", summed=True),
                     term._replace(scale="-others"),
@@ -152,7 +199,8 @@ class Run(NamedTuple):
             order of `Wiring.parameters`, and then all channels' values of each one in
             `System.per_channel`. Central nodes read only the first part. Time constants come as
             their reciprocals, so a back end sees only rates.
-        dense: (channels, channels), [i, j] from j to i, for a plastic system.
+        entries: The entries of all `System.matrices`, end to end. Entry [i, j] is from j to i.
+        indices: (2, sparse entries) int32: the row and the column of each entry of a sparse matrix.
         lengths: (batch,) int64: the frame count at which each sample stops.
         phases: (batch,) int64: how many frames ago each sample was last traced. None is all zeros.
         encoded: The encoded `System`.
@@ -166,7 +214,8 @@ class Run(NamedTuple):
     inputs: Tensor
     state: Tensor
     values: Tensor
-    dense: Tensor | None
+    entries: Tensor | None
+    indices: Tensor | None
     lengths: Tensor | None
     phases: Tensor | None
     encoded: str
@@ -204,10 +253,10 @@ class Gradients(NamedTuple):
         inputs: Shaped like the inputs.
         state: Shaped like the state.
         values: (batch, value count), a row a sample even where the samples share their values.
-        dense: (channels, channels), summed over the batch.
+        entries: Shaped like the entries, and summed over the batch.
     """
 
     inputs: Tensor
     state: Tensor
     values: Tensor
-    dense: Tensor
+    entries: Tensor

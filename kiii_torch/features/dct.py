@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kiii_torch import arguments
-from kiii_torch.backends.ops import forward_mode
+from kiii_torch import arguments, torch_private
 from kiii_torch.features import inputs
 from kiii_torch.precision import matmul
 
@@ -101,7 +100,7 @@ def _torch_dct(x: Tensor, keep: int | None) -> Tensor:
 
 def _suits_scipy(x: Tensor, keep: int) -> bool:
     """Whether SciPy can take this call, and would be faster than a matrix product."""
-    if not x.is_cpu or forward_mode() or torch._C._are_functorch_transforms_active():
+    if not x.is_cpu or torch_private.forward_mode_active() or torch_private.torch_func_active():
         return False
     if keep * x.element_size() > 128:
         return True

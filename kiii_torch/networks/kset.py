@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from kiii_torch import arguments, backends
+from kiii_torch import arguments, backends, torch_private
 from kiii_torch.backends.system import Run, System
+from kiii_torch.networks.coupling import Coupling, couplings
 from kiii_torch.networks.noise import Noise
 from kiii_torch.networks.parameters import Parameters, names
 from kiii_torch.networks.state import State
@@ -39,6 +40,10 @@ class KSet(Parameters):
         trainable: The parameters, "lateral" among them, that become ``nn.Parameter``s.
         per_channel: The parameters that have a value for each channel, as (channels,) tensors. A
             weight belongs to the channel that receives. A central node takes their mean.
+        coupling: A (channels, channels) matrix, dense or sparse, for each of some lateral weights.
+            The links with that weight then send ``weight * matrix @ source``, in place of the mean
+            over the other channels. `lattice` makes the matrix of a sheet. To train a matrix, add
+            a name such as "coupling.w_mml" to `trainable`, or pass an ``nn.Parameter``.
         backend: "torchdiffeq", "numba", "triton", or "auto" for the fastest that fits each call.
     """
 
@@ -55,6 +60,7 @@ class KSet(Parameters):
         plastic: bool = False,
         trainable: Iterable[str] = (),
         per_channel: Iterable[str] = (),
+        coupling: Mapping[str, Any] | None = None,
         backend: str = "auto",
     ) -> None:
         limit = MAX_PLASTIC_CHANNELS if plastic else MAX_CHANNELS
@@ -72,15 +78,26 @@ class KSet(Parameters):
         if "lateral" in varied:
             raise ValueError("'lateral' has a weight for each pair of channels already.")
 
-        system = System(wiring, channels, bool(plastic), dt / substeps, substeps, varied)
-        super().__init__(system, params, trainable)
+        trained = names(trainable)
+        matrices = couplings({} if coupling is None else coupling, wiring, channels, trained)
+        if plastic and wiring.plastic and wiring.plastic.weight in matrices:
+            raise ValueError(
+                f"{wiring.plastic.weight} cannot be both plastic and in coupling. To learn from "
+                "a matrix of your own, use plastic=True and net.lateral.copy_(matrix)."
+            )
+
+        sizes = tuple((name, matrix.sparse_entries) for name, matrix in matrices.items())
+        system = System(wiring, channels, bool(plastic), dt / substeps, substeps, varied, sizes)
+        super().__init__(system, params, [n for n in trained if not n.startswith("coupling.")])
+        self._coupled = tuple(matrices)
+        self.coupling = cast(dict[str, Coupling], nn.ModuleDict(matrices) if matrices else {})
         self.method, self.noise, self.backend = method, noise, backend
         self._dt, self._encoded, self._output = dt, system.encode(), wiring.output
         self._widths = {name: len(span) for name, span in system.columns.items()}
         self._nodes, self._max_step = system.nodes, max_step
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED:
+        if name in _FIXED or (name == "coupling" and hasattr(self, name)):
             raise AttributeError(
                 f"{name} is fixed when a network is built. Build another with the {name} that you "
                 "want, and give it this one's state_dict."
@@ -116,6 +133,14 @@ class KSet(Parameters):
     def columns(self) -> dict[str, slice]:
         """Where each node lies in a state: ``state.x[:, net.columns["M1"]]``."""
         return {name: slice(span.start, span.stop) for name, span in self.system.columns.items()}
+
+    def packed_matrices(self, dtype: torch.dtype) -> tuple[Tensor | None, Tensor | None]:
+        """All matrices as `Run.entries` and `Run.indices`."""
+        coupled = [self.coupling[name] for name in self._coupled]
+        entries = [self.dense_lateral()] if self.system.plastic else []
+        entries += [matrix.entries for matrix in coupled]
+        indices = [matrix.indices for matrix in coupled if matrix.indices is not None]
+        return _joined([part.to(dtype).flatten() for part in entries]), _joined(indices)
 
     def initial_state(self, batch: int) -> State:
         """A batch at rest: all zeros, with new keys for its noise."""
@@ -203,10 +228,10 @@ class KSet(Parameters):
         if self.noise is not None:
             inputs = self.noise.added_to(inputs, state, frames)
         start = torch.stack([state.x.to(dtype), state.v.to(dtype)], 1)
-        dense = self.dense_lateral().to(dtype) if self.system.plastic else None
+        entries, indices = self.packed_matrices(dtype)
         phases = state.frame % stride if resumed else None
         settings = self._encoded, self.method, "\n".join(nodes), frames, stride
-        run = Run(inputs, start, values.to(dtype), dense, lengths, phases, *settings)
+        run = Run(inputs, start, values.to(dtype), entries, indices, lengths, phases, *settings)
         trace, final = backends.integrate(run, self.backend)
 
         elapsed = frames if lengths is None else lengths
@@ -268,6 +293,11 @@ class KSet(Parameters):
         return f"{self.channels}, dt={self.dt}, method={self.method!r}{chosen}"
 
 
+def _joined(parts: list[Tensor]) -> Tensor | None:
+    """Tensors joined along their last axis, without a copy if there is only one."""
+    return torch.cat(parts, -1) if len(parts) > 1 else parts[0] if parts else None
+
+
 def _without_spare_frame(
     trace: Tensor, start: Tensor, elapsed: Tensor | int, frames: int, stride: int
 ) -> Tensor:
@@ -278,8 +308,8 @@ def _without_spare_frame(
     counts = torch.where(start == start.max(), frames, elapsed) if len(start) else frames
     reached = (start % stride + counts >= trace.shape[1] * stride).any()
     length = trace.shape[1] - 1 + cast(int, reached.long().item())
-    torch._check(length >= 0)
-    torch._check(length <= trace.shape[1])
+    torch_private.assume(length >= 0)
+    torch_private.assume(length <= trace.shape[1])
     return trace.narrow(1, 0, length)
 
 

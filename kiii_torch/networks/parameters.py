@@ -7,8 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from kiii_torch.backends.checks import STABLE_RATE_STEP, unreadable
-from kiii_torch.backends.system import System, scales
+from kiii_torch import torch_private
+from kiii_torch.backends.checks import unreadable
+from kiii_torch.backends.system import STABLE_RATE_STEP, System, scales
 
 _LEAST = 1e-4  # The least value that training can give a rate or a q
 
@@ -166,9 +167,10 @@ class Parameters(nn.Module):
             channels = torch.stack(torch.broadcast_tensors(*map(self._channel_value, varied)), -2)
             mean = (channels if self._has_central else channels.detach()).mean(-1)
             means = dict(zip(varied, mean.unbind(-1)))
-        columns = torch.broadcast_tensors(
-            *(means[n] if n in means else self.value(n) for n in names)
-        )
+        known = torch_private.own_buffers(self) | means
+        columns = [known[name] if name in known else self.value(name) for name in names]
+        if any(map(Tensor.dim, columns)):
+            columns = torch.broadcast_tensors(*columns)
         values = torch.stack(columns, -1).view(-1, len(names))
         if values.dtype not in (torch.float32, torch.float64):
             raise TypeError(
@@ -203,7 +205,7 @@ class Parameters(nn.Module):
 
     def _check_replaced(self) -> None:
         """Raise an error if the replaced weight was changed in place, and `lateral` was not."""
-        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        traced = torch.compiler.is_compiling() or torch_private.torch_func_active()
         if traced or self._replaced is None or unreadable(self.lateral):
             return
         changed = not math.isclose(self.uniform_lateral, self._initial["lateral"], rel_tol=1e-5)

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.utils import _pytree
+
+from kiii_torch import torch_private
 
 
 class State(NamedTuple):
@@ -26,5 +27,4 @@ class State(NamedTuple):
         return State(*(field.detach() for field in self))
 
 
-# torch.export.save has to name the type of each output.
-_pytree._register_namedtuple(State, serialized_type_name="kiii_torch.State")
+torch_private.register_named_tuple(State, "kiii_torch.State")

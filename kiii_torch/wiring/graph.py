@@ -126,9 +126,14 @@ class Wiring:
         return {name for node in self.nodes if node.delay for name in node.rates}
 
     @property
+    def shapes(self) -> tuple[str, ...]:
+        """The parameters that are the q of some node, in alphabetical order."""
+        return tuple(sorted({node.q for node in self.nodes if node.q}))
+
+    @property
     def positive(self) -> set[str]:
         """The parameters that must be above zero."""
-        return self.rates | {node.q for node in self.nodes if node.q}
+        return self.rates | set(self.shapes)
 
     def columns(self, channels: int) -> dict[str, range]:
         """Where each node lies in a flat state: channel populations first, then central nodes."""

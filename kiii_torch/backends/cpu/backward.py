@@ -1,6 +1,6 @@
 """The backward kernel: it replays the steps after each checkpoint onto a tape, and undoes them.
 
-The bank "adjoint" mirrors the forward one. X and V hold the gradients of the state, nodes send the
+The buffer "adjoint" mirrors "primal". X and V hold the gradients of the state, nodes send the
 gradients of their drives along the reversed links, and KEPT holds those of x in a second pass.
 """
 
@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import add
 
-from kiii_torch.backends.cpu.coupling import Arrival, Coupling, block_product
-from kiii_torch.backends.cpu.forward import advance, prime
-from kiii_torch.backends.cpu.layout import KEPT, PANEL, SENT, V, X
-from kiii_torch.backends.cpu.node import Tableau
+from kiii_torch.backends.cpu import products
+from kiii_torch.backends.cpu.drives import Incoming, Links
+from kiii_torch.backends.cpu.forward import advance, first_operand_row, send_first_stages
+from kiii_torch.backends.cpu.layout import KEPT, SENT, TapeKey, V, X, weighted_first
 from kiii_torch.backends.cpu.simd import (
     Array,
     Stored,
@@ -25,6 +25,7 @@ from kiii_torch.backends.cpu.simd import (
     when,
     where,
 )
+from kiii_torch.backends.cpu.tableau import Tableau
 from kiii_torch.backends.cpu.tile import Site, Tile, running
 from kiii_torch.backends.system import CHECKPOINT_STEPS
 from kiii_torch.wiring import NOISE, RECEPTOR
@@ -33,7 +34,7 @@ from kiii_torch.wiring import NOISE, RECEPTOR
 def differentiate(tile: Tile) -> None:
     """Write a tile's gradients, given those of its trace and its final state."""
     job, parameters = tile.job, tile.layout.wiring.parameters
-    forward, reverse = Coupling(tile, "bank"), Coupling(tile, "adjoint")
+    forward, reverse = Links(tile, "primal"), Links(tile, "adjoint")
     table = Array.local(tile.vector, len(parameters))
     totals = {name: table + i for i, name in enumerate(parameters)}
     for total in totals.values():
@@ -49,11 +50,14 @@ def differentiate(tile: Tile) -> None:
                 taped = count - 1 - back
                 frame, substep = (start + taped) // job.substeps, (start + taped) % job.substeps
                 with when(substep.equals(job.substeps - 1)):
-                    _inject(tile, frame + 1)
+                    _add_result_gradients(tile, frame + 1)
                 _backward_step(tile, reverse, taped, totals)
                 with when(substep.equals(0) & (frame < job.input_frames)):
-                    _flush_inputs(tile, frame)
-    _inject(tile, constant(0))
+                    _write_input_gradients(tile, frame)
+            with when(job.matrix_gradient > 0):
+                for term in tile.layout.products:
+                    products.add_gradient(tile, term, count * tile.layout.stages)
+    _add_result_gradients(tile, constant(0))
 
     for gradient, cell in tile.states("adjoint", job.initial):
         gradient[0] = cell[0]
@@ -68,26 +72,26 @@ def differentiate(tile: Tile) -> None:
                 gradient[0] = cell[0]
 
 
-def _replay(tile: Tile, coupling: Coupling, start: Value, count: Value) -> None:
+def _replay(tile: Tile, links: Links, start: Value, count: Value) -> None:
     """Fill the tape with `count` steps from the checkpoint at step `start`."""
     job = tile.job
     for saved, cell in tile.checkpoints(start // CHECKPOINT_STEPS):
         cell[0] = saved[0]
-    prime(tile, constant(0))
+    send_first_stages(tile, constant(0))
     for taped in loop(count):
         frame, substep = (start + taped) // job.substeps, (start + taped) % job.substeps
         with when(taped.equals(0) | (substep.equals(0) & (frame < job.input_frames))):
-            tile.feed(frame)
-        advance(tile, coupling, taped)
+            tile.load_inputs(frame)
+        advance(tile, links, taped)
 
 
-def _inject(tile: Tile, done: Value) -> None:
+def _add_result_gradients(tile: Tile, done: Value) -> None:
     """Add the gradients of the results that were due after `done` frames."""
     for gradient, cell in tile.results("adjoint", done):
         cell[0] += gradient[0]
 
 
-def _flush_inputs(tile: Tile, frame: Value) -> None:
+def _write_input_gradients(tile: Tile, frame: Value) -> None:
     """Move the gradient that has gathered on the inputs into a frame of its tensor."""
     job = tile.job
     for lane, sample in tile.samples():
@@ -98,14 +102,14 @@ def _flush_inputs(tile: Tile, frame: Value) -> None:
             gradient[0], cell[0] = cell[0], 0
 
 
-def _pull_back(tableau: Tableau, cause: int, row: Array, stages: Mapping[int, Value]) -> Value:
-    """The gradient of a step's cause, from those of its end (in `row`) and of x in later stages."""
+def _pull_back(tableau: Tableau, variable: int, row: Array, stages: Mapping[int, Value]) -> Value:
+    """A step variable's gradient, from those of the end (in `row`) and of x in later stages."""
     forms = [(tableau.speeds[-1], row[V]), (tableau.shifts[-1], row[X])]
     forms += [(tableau.shifts[stage], gradient) for stage, gradient in stages.items()]
-    return dot((form[cause], gradient) for form, gradient in forms if cause in form)
+    return dot((form[variable], gradient) for form, gradient in forms if variable in form)
 
 
-def _backward_step(tile: Tile, coupling: Coupling, taped: Value, totals: dict[str, Array]) -> None:
+def _backward_step(tile: Tile, links: Links, taped: Value, totals: dict[str, Array]) -> None:
     """Turn the gradient of a step's end into that of its start."""
     passes, together = tile.layout.passes, tile.layout.together
     for site in tile.sites():
@@ -114,20 +118,20 @@ def _backward_step(tile: Tile, coupling: Coupling, taped: Value, totals: dict[st
             _send(tableaus[node.rates], rows[node.name], passes[-1], {})
 
     for stages in reversed(passes):
-        for site, arrivals in coupling.arrivals():
+        for site, incoming in links.incoming(first_operand_row(tile, taped, stages)):
             rows, tape = tile.rows("adjoint", site), tile.tape(taped, site)
             nodes, tableaus = tile.layout.nodes[site.central], tile.coefficients(site).tableau
             if tile.layout.value_gradients:
-                for i, arrival in enumerate(arrivals):
+                for i, received in enumerate(incoming):
                     stage = {item: Stored(place + stages[i]) for item, place in tape.items()}
                     sent = {node.name: rows[node.name][SENT + i] for node in nodes}
-                    _gather_values(tile, site, arrival, stage, sent, totals)
+                    _add_value_gradients(tile, site, received, stage, sent, totals)
             name = NOISE if site.central else RECEPTOR
-            rows[name][X] += _total(arrival.drives[name] for arrival in arrivals)
+            rows[name][X] += _total(received.drives[name] for received in incoming)
 
             for node in nodes:
                 row, tableau = rows[node.name], tableaus[node.rates]
-                by_x = {s: arrival.drives[node.name] for s, arrival in zip(stages, arrivals)}
+                by_x = {s: received.drives[node.name] for s, received in zip(stages, incoming)}
                 if node.q:
                     by_x = {s: g * tape["by_x", node.name][s] for s, g in by_x.items()}
                 if stages != passes[0]:
@@ -140,9 +144,6 @@ def _backward_step(tile: Tile, coupling: Coupling, taped: Value, totals: dict[st
                 drives += [_pull_back(tableau, 1 + s, row, {}) for s in later]
                 x = row[X] + (_total(by_x.values()) - _total(drives))
                 row[X], row[V] = x, _pull_back(tableau, 0, row, by_x)
-        if tile.layout.dense:
-            with when(tile.job.matrix_gradient > 0):
-                _gather_matrix(tile, coupling, taped, stages[0])
 
 
 def _total(values: Iterable[Value]) -> Value:
@@ -158,71 +159,37 @@ def _send(
         row[SENT + i] = gradient
 
 
-def _gather_values(
+def _add_value_gradients(
     tile: Tile,
     site: Site,
-    arrival: Arrival,
-    stage: Mapping[tuple[str, str], Value],
+    received: Incoming,
+    stage: Mapping[TapeKey, Value],
     sent: dict[str, Value],
     shared: dict[str, Array],
 ) -> None:
     """Add one taped stage's share to the gradients of the weights, q and rates."""
     coefficients, own = tile.coefficients(site), tile.channel_values("adjoint", site)
-    products: dict[tuple[str, bool], list[tuple[Value, Value]]] = defaultdict(list)
+    pairs_of: dict[tuple[str, bool], list[tuple[Value, Value]]] = defaultdict(list)
 
     for i, term in enumerate(tile.layout.terms):
         if not isinstance(term.weight, str):
             continue
         key, scale = (term.weight, term.per_channel), tile.scale[term.scale]
-        if term.summed and term.per_channel:
+        if weighted_first(term):
             if term.target in sent:
-                products[key].append((sent[term.target] * scale, stage["sum", term.source]))
-        elif i in arrival.signals:
-            products[key].append((arrival.signals[i] * scale, stage["out", term.source]))
+                pairs_of[key].append((sent[term.target] * scale, stage["signal", i]))
+        elif i in received.signals:
+            pairs_of[key].append((received.signals[i] * scale, stage["out", term.source]))
     for node in tile.layout.nodes[site.central]:
         if node.q:
-            pair = arrival.drives[node.name], stage["by_q", node.name]
-            products[node.q, node.q in own].append(pair)
-        # A change da moves x'' as would a change of the drive by da (b gap - speed) / (a b).
+            pair = received.drives[node.name], stage["by_q", node.name]
+            pairs_of[node.q, node.q in own].append(pair)
+        # A change da moves x'' as would a change of the drive by da (b residual - speed) / (a b).
         scaled = sent[node.name] * coefficients.tableau[node.rates].inertia
-        gap, speed = stage["gap", node.name], stage["speed", node.name]
+        residual, speed = stage["residual", node.name], stage["speed", node.name]
         for rate, other in (node.rates, node.rates[::-1]):
-            pair = scaled, fma(coefficients.value[other], gap, -speed)
-            products[rate, rate in own].append(pair)
-    for (name, per_channel), pairs in products.items():
+            pair = scaled, fma(coefficients.value[other], residual, -speed)
+            pairs_of[rate, rate in own].append(pair)
+    for (name, per_channel), pairs in pairs_of.items():
         total = (own if per_channel else shared)[name]
         total[0] = dot(pairs, total[0])
-
-
-def _gather_matrix(tile: Tile, coupling: Coupling, taped: Value, first: int) -> None:
-    """Add a pass's outer products, of drive gradients and outputs, to the matrix gradient."""
-    job, lanes, stages = tile.job, tile.layout.lanes, len(tile.layout.together)
-    span = PANEL * lanes
-    width = (job.channels + span - 1) // span * PANEL  # Vectors in a padded row of the gradient
-
-    # The outputs, with lanes across channels whichever way they ran: [sample, stage, channel]
-    outputs = tile.memory["outer"]
-    for site in tile.groups():
-        for i in range(stages):
-            out = tile.tape(taped, site)["out", coupling.dense_target] + first + i
-            with when(tile.across):
-                outputs[i * width + site.group] = out[0]
-            with when(job.across.equals(0)):
-                for lane, _ in tile.samples():
-                    (outputs + (stages * lane + i) * width).scalars[site.group] = out.scalars[lane]
-
-    gradient, drives = Array(job.matrix_gradient, tile.vector), coupling.operands()[0].scalars
-    pitch = where(tile.across, 1, lanes)
-    for row in loop(job.channels, 0, 2):
-        for panel in loop(width, 0, PANEL):
-            rows = [gradient + ((row + r) * width + panel) for r in (0, 1)]
-            block_product(
-                tile,
-                [[start + k for k in range(PANEL)] for start in rows],
-                stages * tile.count,
-                lambda r, j, row=row: tile.splat(
-                    drives[j % stages * job.padded * lanes + (row + r) * pitch + j // stages]
-                ),
-                lambda k, j, panel=panel: outputs[j * width + panel + k],
-                add=True,
-            )

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from kiii_torch.backends.cpu.node import Shape, Tableau
+from kiii_torch.backends.cpu.sigmoid import ExactSigmoid, Sigmoid
 from kiii_torch.backends.cpu.simd import Value
+from kiii_torch.backends.cpu.tableau import Tableau
 from kiii_torch.wiring import Node
 
 
 class Coefficients(NamedTuple):
-    """The parameter values, the `Shape` of each q, and the `Tableau` of each pair of rates."""
+    """The parameter values, the `Sigmoid` of each q, and the `Tableau` of each pair of rates."""
 
     value: dict[str, Value]
-    shape: dict[str, Shape]
+    sigmoid: dict[str, Sigmoid]
     tableau: dict[tuple[str, str], Tableau]
 
     @staticmethod
@@ -23,7 +24,7 @@ class Coefficients(NamedTuple):
         nodes, tableau = list(nodes), getattr(Tableau, method)
         return Coefficients(
             dict(value),
-            {q: Shape.of(value[q]) for q in dict.fromkeys(node.q for node in nodes) if q},
+            {q: ExactSigmoid.of(value[q]) for q in dict.fromkeys(node.q for node in nodes) if q},
             {
                 (a, b): tableau(value[a], value[b], step)
                 for a, b in dict.fromkeys(node.rates for node in nodes)
@@ -31,17 +32,17 @@ class Coefficients(NamedTuple):
         )
 
     def derived_from(self, names: tuple[str, ...]) -> "Coefficients":
-        """Only the shapes and the tableaus that depend on the named parameters."""
+        """Only the sigmoids and the tableaus that depend on the named parameters."""
         return Coefficients(
             {},
-            {q: shape for q, shape in self.shape.items() if q in names},
+            {q: sigmoid for q, sigmoid in self.sigmoid.items() if q in names},
             {rates: tableau for rates, tableau in self.tableau.items() if {*rates} & {*names}},
         )
 
     def updated(self, other: "Coefficients") -> "Coefficients":
         """These coefficients, with the entries of `other` in place of their own."""
         return Coefficients(
-            self.value | other.value, self.shape | other.shape, self.tableau | other.tableau
+            self.value | other.value, self.sigmoid | other.sigmoid, self.tableau | other.tableau
         )
 
     def map(self, function: Callable[[Value], object]) -> "Coefficients":

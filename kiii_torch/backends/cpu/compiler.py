@@ -9,7 +9,7 @@ import gc
 import hashlib
 import pickle
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -32,14 +32,28 @@ _SIGNATURE = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), ir.DoubleType()])
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
 _pack = struct.Struct(f"{len(Job._fields)}q").pack
 
+Kernel = Callable[[Iterable[int], float], None]
+"""A function of the fields of a `Job` and the step in ms. It releases the GIL."""
+
 _libraries: dict[str, Any] = {}  # The machine code of each kernel that this process has loaded
 
 
 @cache
+def _features() -> list[str]:
+    """The features of the processor that Numba compiles for."""
+    return cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+@cache
 def vector_bytes() -> int:
-    """The width of the vectors to use on the processor that Numba compiles for."""
-    _, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return 64 if "+avx512f" in features else 32
+    """The width of the vectors to use."""
+    return 64 if "+avx512f" in _features() else 32
+
+
+@cache
+def has_table_lookup() -> bool:
+    """Whether the processor has the instruction behind `simd.look_up`."""
+    return "+avx2" in _features() or "+avx512f" in _features()
 
 
 @contextmanager
@@ -84,8 +98,8 @@ def _load_or_compile(codegen: Any, name: str, instructions: str) -> Any:
 
 
 @cache
-def compile_kernel(layout: Layout) -> Callable[[Job, float], None]:
-    """The kernel for a layout. It takes a job and the step in ms, and releases the GIL."""
+def compile_kernel(layout: Layout) -> Kernel:
+    """The kernel for a layout."""
     with global_compiler_lock:
         codegen, instructions = cpu_target.target_context.codegen(), _instructions(layout)
         compiler = codegen.magic_tuple(), numba.__version__, llvmlite.__version__, numba.config.OPT

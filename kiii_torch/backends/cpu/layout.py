@@ -1,9 +1,10 @@
 """How the kernels' memory is laid out. The kernels and their launcher both read this.
 
 A kernel works on one *tile* at a time. The lanes of its vectors are either several samples of one
-channel or, *across* channels, several channels of one sample; both round alike. The channels that
-share a vector are a *group*. A *bank* of memory has a block of vectors for the central nodes, and
-then one for each group. A group's block ends with its per-channel parameters.
+channel or, *across* channels, several channels of one sample. Both give the same bits. The channels
+that share a vector are a *group*. The buffer "primal" holds the state: a block of vectors for the
+central nodes, and then one for each group. A group's block ends with its per-channel parameters.
+The backward kernel also has the buffer "adjoint", which holds the gradients in the same places.
 """
 
 from dataclasses import dataclass
@@ -13,20 +14,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiii_torch.backends.system import CHECKPOINT_STEPS, Term
-from kiii_torch.wiring import NOISE, RECEPTOR, Link, Node, Wiring
+from kiii_torch.wiring import NOISE, RECEPTOR, Node, Wiring
 
 # The vectors of a node in a block: its state, a pair that the first half of a step leaves for the
 # second, and the pair that it is sending. An input has only X.
 X, V, KEPT, SENT, NODE_ROWS = 0, 1, 2, 4, 6
 
-PANEL = 4
-"""The dense product makes this many groups at a time, so its operands are padded to match."""
+GRADIENT_PANEL = 4
+"""A dense matrix's gradient is summed for this many groups of sources at a time."""
 
 PASSES = {"rk4": ((0, 1), (2, 3)), "leapfrog": ((0,),)}
 """The stages of each method's step, grouped by the pass over memory that computes them."""
 
 COEFFICIENTS = 32
 """An upper bound on the vectors that one node derives from its q and its rates."""
+
+
+TapeKey = tuple[str, str | int]
+"""An item on the tape, and the name of the node or the index of the term that it belongs to."""
+
+
+def weighted_first(term: Term) -> bool:
+    """Whether the backward pass applies a term's weight before it sums or multiplies, not after.
+
+    A weight belongs to the channel that receives, so that is needed when the channels' weights
+    differ. It also gives a matrix the operand that its gradient needs.
+    """
+    return term.matrix is not None or (term.summed and term.per_channel)
 
 
 class Job(NamedTuple):
@@ -39,7 +53,7 @@ class Job(NamedTuple):
     channels: Any
     across: Any
     groups: Any
-    padded: Any  # groups, rounded up to whole panels
+    padded: Any  # groups, rounded up to whole panels of both kinds
     folds: Any  # The least number for which 2 ** (folds + 1) >= groups
     frames: Any
     substeps: Any
@@ -50,7 +64,8 @@ class Job(NamedTuple):
     values_stride: Any
     values_width: Any
     values_table: Any  # See Layout.table
-    matrix: Any  # The dense matrix, a row a source, padded to whole panels
+    sigmoid_tables: Any  # The address of each q's table
+    matrices: Any  # A PackedMatrix for each matrix
     inputs: Any
     input_frames: Any
     input_width: Any
@@ -69,23 +84,40 @@ class Job(NamedTuple):
     initial: Any
     trace: Any
     final: Any
-    transposed: Any = 0
+    transposed: Any = 0  # A PackedMatrix for the transpose of each matrix
     input_gradient: Any = 0
     values_gradient: Any = 0
-    matrix_gradient: Any = 0
+    matrix_gradient: Any = 0  # This thread's sums, for all matrices
+
+
+class PackedMatrix(NamedTuple):
+    """The addresses of a matrix's arrays. `packing` describes them."""
+
+    gradient: Any  # Where its sums begin in Job.matrix_gradient, in floats
+    weights: Any
+    starts: Any = 0
+    groups: Any = 0
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that a kernel is specialised to. Sizes and parameter values are not part of it."""
+    """All that a kernel is specialised to. Sizes and parameter values are not part of it.
+
+    Attributes:
+        sparse: For each matrix, whether it is sparse.
+        tabulated: Whether Q comes from tables.
+        backward: Whether this is the backward kernel.
+        value_gradients: Whether that also gives the gradients of the parameters.
+    """
 
     wiring: Wiring
     terms: tuple[Term, ...]
-    dense: Link | None
+    sparse: tuple[bool, ...]
     per_channel: tuple[str, ...]
     method: str
     itemsize: int
     lanes: int
+    tabulated: bool
     backward: bool
     value_gradients: bool
 
@@ -103,6 +135,16 @@ class Layout:
     def stages(self) -> int:
         """The stages in a step."""
         return self.passes[-1][-1] + 1
+
+    @cached_property
+    def products(self) -> list[int]:
+        """The indices of the terms that have a matrix."""
+        return [i for i, term in enumerate(self.terms) if term.matrix is not None]
+
+    @property
+    def operand_rows(self) -> int:
+        """For how many stages a matrix's operands are kept. Its gradient needs them all."""
+        return self.stages * CHECKPOINT_STEPS if self.backward else len(self.together)
 
     @cached_property
     def nodes(self) -> dict[bool, list[Node]]:
@@ -131,21 +173,26 @@ class Layout:
         return COEFFICIENTS * len(self.nodes[False]) if self.per_channel else 0
 
     @cached_property
-    def tape_rows(self) -> dict[bool, dict[tuple[str, str], int]]:
+    def tape_rows(self) -> dict[bool, dict[TapeKey, int]]:
         """Where a step's tape keeps the stages of each (item, node) for the backward pass."""
         tape = {}
         for central, nodes in self.nodes.items():
-            items = [("by_x", node.name) for node in nodes if node.q]
+            items: list[TapeKey] = [("by_x", node.name) for node in nodes if node.q]
             if self.value_gradients:
                 items += [("by_q", node.name) for node in nodes if node.q]
-                items += [(item, node.name) for node in nodes for item in ("gap", "speed")]
+                items += [(item, node.name) for node in nodes for item in ("residual", "speed")]
                 items += [("out", name) for name in self.rows[central]]
                 if not central:
-                    items += [("sum", t.source) for t in self.terms if t.summed and t.per_channel]
-            elif self.dense and not central:
-                items.append(("out", self.dense.source))
+                    items += [("signal", i) for i, t in enumerate(self.terms) if weighted_first(t)]
             tape[central] = {item: self.stages * i for i, item in enumerate(dict.fromkeys(items))}
         return tape
+
+    def panel(self, across: bool) -> int:
+        """For how many groups of targets a dense product is summed at a time.
+
+        More keep the processor busier, but across channels there are few groups to begin with.
+        """
+        return 4 if across else 8 if self.lanes * self.itemsize == 64 else 6
 
     def block(self, central: bool) -> int:
         """The vectors in a block."""
@@ -157,19 +204,21 @@ class Layout:
 
     def regions(self, groups: Any, padded: Any) -> dict[str, Any]:
         """The parts of a thread's scratch memory, in order, with their sizes in vectors."""
-        bank = self.block(True) + groups * self.block(False)
+        buffer = self.block(True) + groups * self.block(False)
+        # A sparse product reads a little past both ends of its operand, so rows are a vector apart.
+        operands = len(self.products) * self.operand_rows * (padded + 1) + 1
         sums = len(self.rows[False]) + sum(term.summed and term.per_channel for term in self.terms)
-        sizes = {"bank": bank, "sums": groups * 2 * sums, "product": padded * 4}
+        sizes = {"primal": buffer, "sums": groups * 2 * sums, "primal operands": operands}
+        sizes["products"] = len(self.products) * len(self.together) * padded
         sizes["coefficients"] = groups * self.coefficient_block
         if self.backward:
-            sizes["adjoint"] = bank
-            sizes["outer"] = (padded + PANEL * self.lanes) * 2
+            sizes["adjoint"], sizes["adjoint operands"] = buffer, operands
             step = self.tape_block(True) + groups * self.tape_block(False)
             sizes["tape"] = step * (CHECKPOINT_STEPS + 1)  # Each step also tapes the next's start.
         return sizes
 
     def slots(self, name: str, channels: int, across: bool) -> np.ndarray:
-        """Where X of each channel of a node lies in a bank, in floats, for the first sample."""
+        """Where X of each channel of a node lies in a buffer, in floats, for the first sample."""
         if name in self.rows[True]:
             return np.array([self.rows[True][name] * self.lanes])
         return self.channel_slots(self.rows[False][name], channels, across)
@@ -180,7 +229,7 @@ class Layout:
         return (self.block(True) + group * self.block(False) + row) * self.lanes + lane
 
     def table(self, slots: np.ndarray, vectors: bool = True) -> np.ndarray:
-        """How to copy between the columns of a tensor's row and these slots of a bank.
+        """How to copy between the columns of a tensor's row and these slots of a buffer.
 
         Columns that fill a whole vector are copied together, if `vectors` allows it, and the others
         one by one. The table starts with the number of each kind of copy, and then has the first

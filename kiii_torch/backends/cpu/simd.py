@@ -72,6 +72,16 @@ class Value:
         order = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
         return Value(_builder.get().shuffle_vector(self.code, self.code, order))
 
+    def lane(self, index: int) -> "Value":
+        """The number in one lane."""
+        return Value(_builder.get().extract_element(self.code, _INT32(index)))
+
+    def alone(self, index: int) -> "Value":
+        """The vector that has one lane of this one first, and zeros after it."""
+        lanes = self.kind.count
+        order = ir.Constant(ir.VectorType(_INT32, lanes), [index, *range(lanes + 1, 2 * lanes)])
+        return Value(_builder.get().shuffle_vector(self.code, _lift(0, self.kind), order))
+
     def splat(self, lanes: int) -> "Value":
         """This number in every lane."""
         empty = ir.Constant(ir.VectorType(self.kind, 1), None)
@@ -136,6 +146,40 @@ def fma(a: Value, b: Operand, c: Operand) -> Value:
     return Value(_call(name, a.kind, a.code, _lift(b, a.kind), _lift(c, a.kind)))
 
 
+def look_up(table: Value, index: Value) -> Value:
+    """In each lane, the lane of `table` that the low bits of `index` name. It needs x86 float32."""
+    kind = index.kind
+    bits = _builder.get().bitcast(index.code, ir.VectorType(_INT32, kind.count))
+    name = "llvm.x86.avx2.permps" if kind.count == 8 else "llvm.x86.avx512.permvar.sf.512"
+    return Value(_call(name, kind, table.code, bits))
+
+
+def in_step(values: Sequence[Value]) -> list[Value]:
+    """The same values, but the compiler must compute all of them before it uses any.
+
+    Left alone, LLVM finishes one chain of dependent instructions before it starts the next, to save
+    registers, and the processor then waits for each result. This emits no instruction.
+    """
+    builder, count = _builder.get(), len(values)
+    if count < 2 or not builder.module.triple.startswith("x86_64"):
+        return list(values)
+    kinds = [value.kind for value in values]
+    constraints = ",".join(["=v"] * count + [str(i) for i in range(count)])
+    signature = ir.FunctionType(ir.LiteralStructType(kinds), kinds)
+    call = builder.asm(signature, "", constraints, [value.code for value in values], False)
+    for attribute in ("readnone", "nounwind", "willreturn"):
+        set.add(call.attributes, attribute)
+    return [Value(builder.extract_value(call, i)) for i in range(count)]
+
+
+def first_lanes(vectors: Sequence[Value]) -> Value:
+    """The vector whose lane i is the first lane of ``vectors[i]``, and whose other lanes are 0."""
+    builder, packed = _builder.get(), _lift(0, vectors[0].kind)
+    for i, vector in enumerate(vectors):
+        packed = builder.insert_element(packed, vector.lane(0).code, _INT32(i))
+    return Value(packed)
+
+
 def dot(pairs: Iterable[tuple[Value, Value]], start: Value | None = None) -> Value:
     """`start` plus the product of each pair, in order."""
     for a, b in pairs:
@@ -192,6 +236,11 @@ def loop(stop: Operand, start: Operand = 0, step: Operand = 1) -> Iterator[Value
 def when(condition: Value) -> AbstractContextManager[Any]:
     """``with when(condition)`` compiles its body as a branch."""
     return _builder.get().if_then(condition.code)
+
+
+def branch(condition: Value) -> AbstractContextManager[Any]:
+    """``with branch(condition) as (yes, no)`` gives a context for each side of a branch."""
+    return _builder.get().if_else(condition.code)
 
 
 @contextmanager

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import torch
 
+from kiii_torch import torch_private
+
 Task = Callable[[], None]
 
 _Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_openmp = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_openmp = getattr(ctypes.CDLL(torch_private.library_path()), "GOMP_parallel", None)
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 

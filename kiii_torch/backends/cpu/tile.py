@@ -7,7 +7,8 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from kiii_torch.backends.cpu.coefficients import Coefficients
-from kiii_torch.backends.cpu.layout import Job, Layout
+from kiii_torch.backends.cpu.layout import Job, Layout, TapeKey
+from kiii_torch.backends.cpu.sigmoid import TabulatedSigmoid
 from kiii_torch.backends.cpu.simd import (
     INT,
     Array,
@@ -21,7 +22,7 @@ from kiii_torch.backends.cpu.simd import (
     when,
     where,
 )
-from kiii_torch.backends.system import Scale, Term
+from kiii_torch.backends.system import Averaging, Term
 
 
 def running(job: Job) -> Value:
@@ -55,9 +56,13 @@ class Tile:
         self.memory = {
             name: Array(job.scratch, self.vector) + at for name, at in zip(sizes, starts)
         }
-        for name in sorted(sizes.keys() & {"bank", "product", "adjoint", "outer"}):
+        for name in sorted(sizes.keys() & {"primal", "adjoint"}):
             for row in loop(sizes[name]):
                 self.memory[name][row] = 0
+        with when(first.equals(job.first)):  # Nothing writes to the gaps between these rows.
+            for name in sorted(sizes.keys() & {"primal operands", "adjoint operands"}):
+                for row in loop(sizes[name]):
+                    self.memory[name][row] = 0
 
         self._read_values(self.splat(step))
         if layout.per_channel:
@@ -81,9 +86,13 @@ class Tile:
                 table.scalars[column * lanes + lane] = row[column]
         value = {name: table[i] for i, name in enumerate(wiring.parameters)}
         self.shared = Coefficients.of(wiring.nodes, value, self.layout.method, step)
+        if self.layout.tabulated:
+            for i, q in enumerate(wiring.shapes):
+                address = Array(self.job.sigmoid_tables, INT)[i]
+                self.shared.sigmoid[q] = TabulatedSigmoid(Array(address, self.vector))
         n = self.splat(self.job.channels)
         others = where(n > 1, 1 / (n - 1), 0)
-        self.scale: dict[Scale, Operand] = {
+        self.scale: dict[Averaging, Operand] = {
             "one": 1,
             "mean": 1 / n,
             "others": others,
@@ -95,10 +104,10 @@ class Tile:
         layout = self.layout
         for lane, sample in self.samples():
             row = self.tensor(self.job.values) + sample * self.job.values_stride
-            for given, cell in self.cells("bank", "values", lane, row + len(self.shared.value)):
+            for given, cell in self.cells("primal", "values", lane, row + len(self.shared.value)):
                 cell[0] = given[0]
         for site in self.groups():
-            cells = self.channel_values("bank", site)
+            cells = self.channel_values("primal", site)
             for cell in cells.values():
                 cell[0] = where(self.used(site), cell[0], 1)  # A q or a rate of 0 would give NaN.
             value = self.shared.value | {name: cell[0] for name, cell in cells.items()}
@@ -115,7 +124,7 @@ class Tile:
         """The coefficients in force at a site."""
         if site.central or not self.layout.per_channel:
             return self.shared
-        rows, cells = self._coefficient_rows(site), self.channel_values("bank", site)
+        rows, cells = self._coefficient_rows(site), self.channel_values("primal", site)
         own = self._varied.map(lambda _: Stored(next(rows)))
         return self.shared.updated(own._replace(value={n: Stored(c) for n, c in cells.items()}))
 
@@ -146,6 +155,11 @@ class Tile:
             return self.coefficients(site).value[term.weight] * self.scale[term.scale]
         return constant(term.weight, self.vector) * self.scale[term.scale]
 
+    def weighted(self, term: Term, site: Site, signal: Value) -> Value:
+        """A signal times a term's weight at a site."""
+        unit = term.weight == 1 and term.scale == "one"
+        return signal if unit else signal * self.weight(term, site)
+
     def groups(self) -> Iterator[Site]:
         """Loop over the groups of channels."""
         for group in loop(self.job.groups):
@@ -163,23 +177,23 @@ class Tile:
         yield from self.groups()
         yield self.centre
 
-    def _block(self, bank: str, site: Site) -> Array:
+    def _block(self, buffer: str, site: Site) -> Array:
         start = (
             0 if site.central else self.layout.block(True) + site.group * self.layout.block(False)
         )
-        return self.memory[bank] + start
+        return self.memory[buffer] + start
 
-    def rows(self, bank: str, site: Site) -> dict[str, Array]:
+    def rows(self, buffer: str, site: Site) -> dict[str, Array]:
         """The vectors of each node at a site."""
-        block = self._block(bank, site)
+        block = self._block(buffer, site)
         return {name: block + row for name, row in self.layout.rows[site.central].items()}
 
-    def channel_values(self, bank: str, site: Site) -> dict[str, Array]:
-        """The vector of each per-channel parameter at a site. The adjoint bank has its gradient."""
+    def channel_values(self, buffer: str, site: Site) -> dict[str, Array]:
+        """The vector of each per-channel parameter at a site. In "adjoint" it is the gradient."""
         rows = {} if site.central else self.layout.value_rows
-        return {name: self._block(bank, site) + row for name, row in rows.items()}
+        return {name: self._block(buffer, site) + row for name, row in rows.items()}
 
-    def tape(self, step: Value, site: Site) -> dict[tuple[str, str], Array]:
+    def tape(self, step: Value, site: Site) -> dict[TapeKey, Array]:
         """The stages of each taped (item, node) at a site, in a step since the checkpoint."""
         centre, group = self.layout.tape_block(True), self.layout.tape_block(False)
         block = self.memory["tape"] + step * (centre + self.job.groups * group)
@@ -193,14 +207,14 @@ class Tile:
             yield lane, self.first + lane
 
     def cells(
-        self, bank: str, part: str, lane: Value, row: Array, stride: Operand = 1
+        self, buffer: str, part: str, lane: Value, row: Array, stride: Operand = 1
     ) -> Iterator[tuple[Array, Array]]:
         """Loop over one sample's "input", "state", "trace" or "values", by vectors and by floats.
 
-        Each comes as its place in `row`, whose columns are `stride` apart, and its place in a bank.
+        Each comes as two places: in `row`, whose columns are `stride` apart, and in a buffer.
         """
         table = Array(getattr(self.job, f"{part}_table"), INT)
-        floats, vectors, singles = self.memory[bank].scalars + lane, table[0], table[1]
+        floats, vectors, singles = self.memory[buffer].scalars + lane, table[0], table[1]
         for start, stop, whole in ((0, vectors, True), (vectors, vectors + singles, False)):
             for i in loop(stop, start):
                 outer, inner = row + table[2 * i + 2] * stride, floats + table[2 * i + 3]
@@ -208,20 +222,20 @@ class Tile:
                     outer, inner = outer.vectors(self.vector), inner.vectors(self.vector)
                 yield outer, inner
 
-    def states(self, bank: str, address: Value) -> Iterator[tuple[Array, Array]]:
+    def states(self, buffer: str, address: Value) -> Iterator[tuple[Array, Array]]:
         """Loop over the cells of the tile's states in a (batch, 2, nodes) tensor."""
         for lane, sample in self.samples():
             row = self.tensor(address) + sample * self.job.state_width
-            yield from self.cells(bank, "state", lane, row)
+            yield from self.cells(buffer, "state", lane, row)
 
     def checkpoints(self, index: Value) -> Iterator[tuple[Array, Array]]:
         """Loop over the cells of one checkpoint of each of the tile's samples."""
         job = self.job
         for lane, sample in self.samples():
             start = (sample * job.checkpoint_count + index) * job.state_width
-            yield from self.cells("bank", "state", lane, self.tensor(job.checkpoints) + start)
+            yield from self.cells("primal", "state", lane, self.tensor(job.checkpoints) + start)
 
-    def results(self, bank: str, done: Value) -> Iterator[tuple[Array, Array]]:
+    def results(self, buffer: str, done: Value) -> Iterator[tuple[Array, Array]]:
         """Loop over the cells of the trace and the final state that are due after `done` frames."""
         job, last = self.job, maximum(done - 1, 0)
         slot, rest = last // job.stride, last % job.stride
@@ -229,19 +243,19 @@ class Tile:
             due = (rest + self.phase[lane] + 1).equals(job.stride)
             with when(due & (done > 0) & (last < self.length[lane])):
                 start = (sample * job.trace_frames + slot) * job.trace_width
-                yield from self.cells(bank, "trace", lane, self.tensor(job.trace) + start)
+                yield from self.cells(buffer, "trace", lane, self.tensor(job.trace) + start)
             with when(done.equals(self.length[lane])):
                 row = self.tensor(job.final) + sample * job.state_width
-                yield from self.cells(bank, "state", lane, row)
+                yield from self.cells(buffer, "state", lane, row)
 
-    def feed(self, frame: Value) -> None:
+    def load_inputs(self, frame: Value) -> None:
         """Load a frame of the inputs, or zeros for a sample that has ended."""
         job = self.job
         start = minimum(frame, job.input_frames - 1) * job.input_frame_stride
         for lane, sample in self.samples():
             row = self.tensor(job.inputs) + (start + sample * job.input_sample_stride)
             live = frame < self.length[lane]
-            for given, cell in self.cells("bank", "input", lane, row, job.input_column_stride):
+            for given, cell in self.cells("primal", "input", lane, row, job.input_column_stride):
                 cell[0] = where(live, given[0], 0)
 
     def lane_sum(self, vector: Value) -> Value:

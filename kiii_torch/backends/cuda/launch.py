@@ -47,6 +47,7 @@ def _constants(system: System, record: str) -> dict[str, Any]:
             *(list(scales(1)).index(term.scale), term.summed, term.per_channel),
         )
         for term in system.terms
+        if term.matrix is None
     )
     recorded = tuple(node[name] for name in record.split("\n"))
     width = max(2, triton.next_power_of_2(system.channels))
@@ -69,6 +70,7 @@ def _constants(system: System, record: str) -> dict[str, Any]:
 
 def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
     system, (batch, _, nodes), lengths = run.system, run.state.shape, run.lengths
+    n = system.channels
     if not (run.state.is_cuda or INTERPRETED):
         raise ValueError(
             f"The triton back end needs CUDA, not {run.state.device}. Use backend='auto'."
@@ -77,6 +79,8 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
         raise ValueError(
             f"The triton back end holds {TRITON_CHANNELS} channels. Use backend='auto'."
         )
+    if system.coupling:
+        raise ValueError("The triton back end does not take coupling=. Use backend='auto'.")
     if run.frames * system.substeps >= 2**31:
         raise ValueError("One call can take up to 2**31 steps on a GPU. Pass the state on instead.")
     if lengths is None:
@@ -87,7 +91,7 @@ def _shared_arguments(run: Run, checkpoints: Tensor) -> dict[str, Any]:
         "values": run.values.contiguous(),
         "lengths": lengths.contiguous(),
         "phases": None if run.phases is None else run.phases.contiguous(),
-        "matrix": run.state if run.dense is None else run.dense.T.contiguous(),
+        "matrix": run.state if run.entries is None else run.entries.view(n, n).T.contiguous(),
         "checkpoints": checkpoints,
         "step": system.step,
         "batch": batch,
@@ -132,8 +136,8 @@ def plan_backward(
     programs = min(resident, triton.cdiv(len(state), arguments["SAMPLES"]))
     slots, taped = programs * arguments["SAMPLES"] * TAPE_STAGES.value, 3 if values else 1
     arguments |= {
-        "transposed": state if run.dense is None else run.dense.contiguous(),
-        "spill": state.new_empty(0 if run.dense is None else slots, 2, n),
+        "transposed": state if run.entries is None else run.entries.contiguous(),
+        "spill": state.new_empty(0 if run.entries is None else slots, 2, n),
         "tape": state.new_empty(slots, taped, state.shape[2]),
         "by_trace": trace.contiguous(),
         "by_final": final.contiguous(),
@@ -167,5 +171,5 @@ def backward(
 ) -> Gradients:
     """The gradients of a run, from those of its `trace` and `final` state."""
     result = _start(plan_backward(run, checkpoints, trace, final, values, dense))
-    by_dense = result["by_matrix"].sum(0) if dense else run.state.new_empty(0)
+    by_dense = result["by_matrix"].sum(0).flatten() if dense else run.state.new_empty(0)
     return Gradients(result["by_inputs"], result["by_initial"], result["by_values"], by_dense)

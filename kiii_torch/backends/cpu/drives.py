@@ -1,15 +1,16 @@
-"""What the nodes of a tile send each other, for the stages of one pass, in either direction."""
+"""The drive of each node: what the links carry to it in the stages of one pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kiii_torch.backends.cpu.layout import PANEL, SENT, X
+from kiii_torch.backends.cpu import products
+from kiii_torch.backends.cpu.layout import SENT, X, weighted_first
 from kiii_torch.backends.cpu.simd import (
     Array,
+    Operand,
     Value,
     constant,
     dot,
-    fma,
     loop,
     minimum,
     when,
@@ -22,7 +23,7 @@ from kiii_torch.wiring import NOISE, RECEPTOR
 Summand = tuple[str, Term | None]
 
 
-class Arrival(NamedTuple):
+class Incoming(NamedTuple):
     """What reaches a site in one stage: each node's drive, and each term before its weight."""
 
     drives: dict[str, Value]
@@ -33,36 +34,31 @@ def _sent(rows: dict[str, Array], name: str, stage: int) -> Value:
     return rows[name][X if name in (RECEPTOR, NOISE) else SENT + stage]
 
 
-class Coupling:
-    """The links of a network, on the bank "bank"; or the same links reversed, on "adjoint"."""
+class Links:
+    """The links of a network, on the buffer "primal", or the same links reversed, on "adjoint"."""
 
-    def __init__(self, tile: Tile, bank: str) -> None:
-        self.tile, self.bank = tile, bank
-        layout, reverse = tile.layout, bank == "adjoint"
+    def __init__(self, tile: Tile, buffer: str) -> None:
+        self.tile, self.buffer = tile, buffer
+        layout, reverse = tile.layout, buffer == "adjoint"
         self.terms: Sequence[Term] = [
             term._replace(target=term.source, source=term.target) if reverse else term
             for term in layout.terms
         ]
         self.reverse, self.together = reverse, layout.together
         self.weights = [tile.weight(term, tile.centre) for term in self.terms]
-        self.matrix = tile.job.transposed if reverse else tile.job.matrix
-        self.dense_target = self.dense_source = ""
-        if layout.dense:
-            ends = layout.dense.target, layout.dense.source
-            self.dense_target, self.dense_source = ends[::-1] if reverse else ends
 
     def _summand(self, term: Term) -> Summand:
-        """What a summed term adds up: its source, and the term itself if its weight comes first.
+        """What a summed term adds up: its source, and the term itself if its weight comes first."""
+        return term.source, term if self.reverse and weighted_first(term) else None
 
-        A per-channel weight belongs to the target, so in reverse it applies before the sum.
+    def incoming(self, operand_row: Operand = 0) -> Iterator[tuple[Site, list[Incoming]]]:
+        """Loop over the sites, with what reaches each in the stages of a pass.
+
+        The body may overwrite what its own site sends. The operands of the matrices are left in
+        their rows from `operand_row` on.
         """
-        return term.source, term if term.per_channel and self.reverse else None
-
-    def arrivals(self) -> Iterator[tuple[Site, list[Arrival]]]:
-        """Loop over the sites, with what reaches each in a pass's stages. A site may then send."""
-        tile = self.tile
-        sums = self._sums()
-        products = self._dense_product() if self.dense_source else []
+        tile, sums = self.tile, self._sums()
+        multiplied = self._products(operand_row)
         shared: dict[tuple[str, int], Value] = {}  # The part of a drive that all channels have
         for term, weight in zip(self.terms, self.weights):
             if term.summed and (self.reverse or not term.per_channel):
@@ -72,18 +68,17 @@ class Coupling:
                     shared[key] = dot([(factor, total)], shared.get(key))
 
         for site in tile.sites():
-            rows, used, arrivals = tile.rows(self.bank, site), tile.used(site), []
+            rows, used, incoming = tile.rows(self.buffer, site), tile.used(site), []
             for stage in self.together:
                 # Lanes that are not in use get no drive, so they stay at zero and add to no sum.
                 drives = {n: where(used, shared[n, stage], 0) for n in rows if (n, stage) in shared}
-                if self.dense_target in rows:
-                    product, known = products[stage][site.group], drives.get(self.dense_target)
-                    drives[self.dense_target] = product if known is None else known + product
                 signals = {}
                 for i, term in enumerate(self.terms):
                     if term.target not in rows:
                         continue
-                    if term.summed:
+                    if term.matrix is not None:
+                        signal = signals[i] = multiplied[i][stage][site.group]
+                    elif term.summed:
                         signal = signals[i] = sums[self._summand(term), stage]
                         if self.reverse or not term.per_channel:
                             continue
@@ -91,9 +86,24 @@ class Coupling:
                     else:
                         signal = signals[i] = _sent(rows, term.source, stage)
                     weight = tile.weight(term, site) if term.per_channel else self.weights[i]
+                    if self.reverse and weighted_first(term):
+                        weight = constant(1, tile.vector)
                     drives[term.target] = dot([(weight, signal)], drives.get(term.target))
-                arrivals.append(Arrival(dict.fromkeys(rows, tile.zero) | drives, signals))
-            yield site, arrivals
+                incoming.append(Incoming(dict.fromkeys(rows, tile.zero) | drives, signals))
+            yield site, incoming
+
+    def _products(self, row: Operand) -> dict[int, list[Array]]:
+        """For each term with a matrix, that matrix times its source in each stage of a pass."""
+        tile = self.tile
+        if not tile.layout.products:
+            return {}
+        for site in tile.groups():
+            for i in tile.layout.products:
+                for stage in self.together:
+                    sent = _sent(tile.rows(self.buffer, site), self.terms[i].source, stage)
+                    sent = tile.weighted(self.terms[i], site, sent) if self.reverse else sent
+                    products.operand(tile, self.buffer, i, row + stage)[site.group] = sent
+        return {i: products.multiply(tile, self.buffer, i, row) for i in tile.layout.products}
 
     def _sums(self) -> dict[tuple[Summand, int], Value]:
         """Each summand's sum over its channels, in every lane of its sample.
@@ -102,14 +112,14 @@ class Coupling:
         way the lanes run, and a sample's result does not depend on its batch.
         """
         tile, groups = self.tile, self.tile.job.groups
-        centre = tile.rows(self.bank, tile.centre)
+        centre = tile.rows(self.buffer, tile.centre)
         summands = dict.fromkeys(self._summand(term) for term in self.terms if term.summed)
         central = [(s, stage) for s in summands for stage in self.together if s[0] in centre]
         spread = [(s, stage) for s in summands for stage in self.together if s[0] not in centre]
 
         def part(site: Site, summand: Summand, stage: int) -> Value:
             source, weighted = summand
-            sent = _sent(tile.rows(self.bank, site), source, stage)
+            sent = _sent(tile.rows(self.buffer, site), source, stage)
             return sent * tile.weight(weighted, site) if weighted else sent
 
         folded, half = tile.memory["sums"], constant(1) << tile.job.folds
@@ -136,62 +146,3 @@ class Coupling:
             for i in range(len(spread), len(spread) + len(central)):
                 sums[i] = sums[i].shuffle([0] * tile.layout.lanes)
         return {key: sums[i] for i, key in enumerate(spread + central)}
-
-    def operands(self) -> list[Array]:
-        """What the dense link's source sent in a pass, a vector a group."""
-        return [
-            self.tile.memory["product"] + self.tile.job.padded * stage for stage in self.together
-        ]
-
-    def _dense_product(self) -> list[Array]:
-        """The dense matrix times what its source sends in a pass, a vector a group."""
-        tile, job = self.tile, self.tile.job
-        sent, matrix = self.operands(), Array(self.matrix, tile.vector)
-        results = [operand + 2 * job.padded for operand in sent]
-        for site in tile.groups():
-            for stage in self.together:
-                sent[stage][site.group] = _sent(
-                    tile.rows(self.bank, site), self.dense_source, stage
-                )
-
-        for panel in loop(job.padded, 0, PANEL):
-            places = [[results[stage] + panel + i for stage in self.together] for i in range(PANEL)]
-            with when(tile.across):
-                block_product(
-                    tile,
-                    places,
-                    job.channels,
-                    lambda i, j, panel=panel: matrix[j * job.padded + panel + i],
-                    lambda stage, j: tile.splat(sent[stage].scalars[j]),
-                )
-            with when(job.across.equals(0)):
-                block_product(
-                    tile,
-                    places,
-                    job.channels,
-                    lambda i, j, panel=panel: tile.splat(
-                        matrix.scalars[j * job.padded + panel + i]
-                    ),
-                    lambda stage, j: sent[stage][j],
-                )
-        return results
-
-
-def block_product(
-    tile: Tile,
-    places: list[list[Array]],
-    depth: Value,
-    left: Callable[..., Value],
-    right: Callable[..., Value],
-    add: bool = False,
-) -> None:
-    """Set, or add to, each ``places[i][k]`` the sum over j < depth of left(i, j) right(k, j)."""
-    cells = [(i, k) for i in range(len(places)) for k in range(len(places[0]))]
-    totals = Array.local(tile.vector, len(cells))
-    for c, (i, k) in enumerate(cells):
-        totals[c] = places[i][k][0] if add else 0
-    for j in loop(depth):
-        for c, (i, k) in enumerate(cells):
-            totals[c] = fma(left(i, j), right(k, j), totals[c])
-    for c, (i, k) in enumerate(cells):
-        places[i][k][0] = totals[c]

@@ -1,0 +1,78 @@
+"""Rearrange the matrices of a run for the kernels, and read their gradients back.
+
+A *width* is the number of channels in a group: 1, or a vector's lanes if they run across channels.
+
+- A dense matrix is cut into panels, each of a few groups of targets. Its weights are stored as
+  [panel, source, target], and the sums of its gradient as [target, source], both padded with zeros.
+- A sparse matrix is stored as `diagonals.split` returns it. Its gradient has `width` sums for each
+  diagonal of each group.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from kiii_torch.backends.cpu.layout import PackedMatrix
+from kiii_torch.backends.cpu.memory import address, zeros
+from kiii_torch.backends.cpu.plan import Tiling
+from kiii_torch.backends.system import Run
+
+
+class PackedMatrices:
+    """All matrices of a run, or their transposes.
+
+    Attributes:
+        table: A `PackedMatrix` for each.
+        gradient_size: The number of sums that one thread needs for their gradients.
+    """
+
+    def __init__(self, run: Run, entries: Tensor, tiling: Tiling, transpose: bool) -> None:
+        n, values = run.system.channels, entries.numpy(force=True)
+        groups, width = tiling.fields["groups"], tiling.width
+        self._arrays: list[list[np.ndarray]] = []  # The table holds only their addresses.
+        self._positions: list[np.ndarray | None] = []
+        self._channels, self._pitch = n, tiling.fields["padded"] * width
+        self._bounds = [0]
+        for matrix in run.system.matrices:
+            if matrix.indices is None or run.indices is None:
+                dense = values[matrix.entries].reshape(n, n)
+                arrays = [_panels(dense.T if transpose else dense, tiling.panel * width)]
+                positions, size = None, self._pitch * self._pitch
+            else:
+                from kiii_torch.backends.cpu.diagonals import split  # Compiled on first use
+
+                ends = np.ascontiguousarray(run.indices.numpy(force=True))[:, matrix.indices]
+                rows, columns = ends[::-1] if transpose else ends
+                *arrays, positions = split(rows, columns, values[matrix.entries], groups, width)
+                first, last, earlier = arrays[-1][-1]
+                size = int(earlier + last - first) * width
+            self._arrays.append(arrays)
+            self._positions.append(positions)
+            self._bounds.append(self._bounds[-1] + size)
+        self.gradient_size = self._bounds[-1]
+        self.table = np.array(
+            [
+                PackedMatrix(start, *map(address, arrays))
+                for arrays, start in zip(self._arrays, self._bounds)
+            ]
+        )
+
+    def gradient(self, sums: np.ndarray) -> np.ndarray:
+        """The gradient of `Run.entries`, from the (threads, gradient_size) sums."""
+        n, parts = self._channels, np.split(sums.sum(0), self._bounds[1:-1])
+        return np.concatenate(
+            [
+                part.reshape(-1, self._pitch)[:n, :n].ravel() if where is None else part[where]
+                for part, where in zip(parts, self._positions)
+            ]
+        )
+
+
+def _panels(matrix: np.ndarray, span: int) -> np.ndarray:
+    n = len(matrix)
+    whole, rest = divmod(n, span)
+    panels = zeros((whole + bool(rest), n, span), matrix.dtype)
+    if whole:
+        panels[:whole] = matrix[: n - rest].reshape(whole, span, n).transpose(0, 2, 1)
+    if rest:
+        panels[whole, :, :rest] = matrix[n - rest :].T
+    return panels

@@ -1,0 +1,165 @@
+"""Choose how a run's vectors are filled, and share its samples out among threads."""
+
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from kiii_torch.backends.cpu.compiler import Kernel, compile_kernel, vector_bytes
+from kiii_torch.backends.cpu.layout import GRADIENT_PANEL, Layout, V
+from kiii_torch.backends.cpu.memory import address
+from kiii_torch.backends.system import System
+from kiii_torch.wiring import NOISE, RECEPTOR
+
+# Work is counted in rk4 steps of one vector of nodes, each of about ten nanoseconds.
+_WORK_PER_THREAD = 10_000  # Less does not pay for waking a thread.
+_LONG_WORK = 5_000_000  # More must be open to Ctrl-C.
+_PRODUCTS_PER_WORK = 18  # Weights of a dense matrix that cost as much in a step
+_DIAGONALS_PER_WORK = 6  # Diagonals of a sparse one that do
+_COPIES_PER_WORK = 16  # Copies between a tensor and a buffer that cost as much
+_CACHE_BYTES = 2**15, 2**20  # The sizes of a core's own caches
+
+
+class Variant(NamedTuple):
+    """All that selects a kernel, and the trace that it writes. `Layout` describes the fields."""
+
+    system: System
+    method: str
+    record: str
+    itemsize: int
+    tabulated: bool
+    backward: bool
+    value_gradients: bool
+
+
+class Tiling(NamedTuple):
+    """One way for the lanes to run, and what a tile then takes.
+
+    Attributes:
+        samples: The samples in a tile.
+        width: The channels in a group.
+        panel: The groups in a panel of a dense matrix.
+        work: That of one step.
+        copies: Those of one sample's frame of input, and of trace.
+        scratch: The floats of a thread's scratch memory.
+        fields: The fields of a `Job` that follow from the tiling.
+        input_tables: The address of `Job.input_table`, by whether the input has central noise and
+            whether its columns are adjacent.
+        tables: The arrays at those addresses.
+    """
+
+    samples: int
+    width: int
+    panel: int
+    work: float
+    copies: tuple[int, int]
+    scratch: int
+    fields: dict[str, int]
+    input_tables: dict[tuple[bool, ...], int]
+    tables: list[np.ndarray]
+
+
+class Plan(NamedTuple):
+    """A kernel, its tiling, the first sample of each thread, and whether the run takes long."""
+
+    kernel: Kernel
+    tiling: Tiling
+    bounds: list[int]
+    long: bool
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@lru_cache(maxsize=64)
+def plan(variant: Variant, batch: int, frames: int, fed: int, traced: int, threads: int) -> Plan:
+    """The plan of a run of some `frames`, of which `fed` are read and `traced` are written."""
+    kernel, tilings = _tilings(variant)
+
+    def tile_work(tiling: Tiling) -> float:
+        copies = tiling.samples * (tiling.copies[0] * fed + tiling.copies[1] * traced)
+        return tiling.work * frames * variant.system.substeps + copies / _COPIES_PER_WORK
+
+    tiling = min(tilings, key=lambda t: _ceil_div(batch, t.samples * threads) * tile_work(t))
+    tiles = _ceil_div(batch, tiling.samples)
+    work = tiles * tile_work(tiling)
+    threads = max(1, min(threads, tiles, int(work / _WORK_PER_THREAD)))
+    bounds = [min(batch, tiles * i // threads * tiling.samples) for i in range(threads + 1)]
+    return Plan(kernel, tiling, bounds, work / threads > _LONG_WORK)
+
+
+@lru_cache(maxsize=64)
+def _tilings(variant: Variant) -> tuple[Kernel, list[Tiling]]:
+    system, method, record, itemsize, *options = variant
+    sparse = tuple(matrix.indices is not None for matrix in system.matrices)
+    equations = system.wiring, system.terms, sparse, system.per_channel, method
+    layout = Layout(*equations, itemsize, vector_bytes() // itemsize, *options)
+    return compile_kernel(layout), [_tiling(layout, system, record, a) for a in (False, True)]
+
+
+def _tiling(layout: Layout, system: System, record: str, across: bool) -> Tiling:
+    n, lanes = system.channels, layout.lanes
+    width = lanes if across else 1
+    groups = _ceil_div(n, width)
+    panel = layout.panel(across)
+    padded = GRADIENT_PANEL * _ceil_div(panel * _ceil_div(groups, panel), GRADIENT_PANEL)
+    sizes = layout.regions(groups, padded)
+
+    def slots(names: list[str]) -> np.ndarray:
+        return np.concatenate([layout.slots(name, n, across) for name in names])
+
+    x = slots(list(system.columns))
+    varied = [layout.channel_slots(row, n, across) for row in layout.value_rows.values()]
+    tables = {
+        "state_table": layout.table(np.append(x, x + V * lanes)),
+        "trace_table": layout.table(slots(record.split("\n"))),
+        "values_table": layout.table(np.array(varied, int).flatten()),
+    }
+    inputs = {
+        (noisy, adjacent): layout.table(slots([RECEPTOR, NOISE][: 1 + noisy]), adjacent)
+        for noisy, adjacent in product((False, True), repeat=2)
+    }
+    fields = {name: address(table) for name, table in tables.items()} | {
+        "channels": n,
+        "across": int(across),
+        "groups": groups,
+        "padded": padded,
+        "folds": max(0, (groups - 1).bit_length() - 1),
+        "substeps": system.substeps,
+        "state_width": 2 * system.nodes,
+    }
+    return Tiling(
+        lanes // width,
+        width,
+        panel,
+        _step_work(layout, system, groups, padded, across),
+        (int(inputs[False, True][:2].sum()), int(tables["trace_table"][:2].sum())),
+        sum(sizes.values()) * lanes,
+        fields,
+        {key: address(table) for key, table in inputs.items()},
+        [*tables.values(), *inputs.values()],
+    )
+
+
+def _step_work(layout: Layout, system: System, groups: int, padded: int, across: bool) -> float:
+    """An estimate of the work of one step of one tile."""
+    n, vector = system.channels, layout.lanes * layout.itemsize
+    sizes = layout.regions(groups, padded)
+    in_use = vector * sum(sizes.get(name, 0) for name in ("primal", "adjoint"))
+    work = groups * len(layout.nodes[False]) * 1.25 ** sum(in_use > c for c in _CACHE_BYTES)
+    if vector * sizes.get("tape", 0) > _CACHE_BYTES[1]:
+        work *= 1.25
+    work += len(layout.nodes[True]) * (0.6 if across else 1) + 4
+    for term in layout.terms:
+        if term.matrix is None:
+            continue
+        matrix = system.matrices[term.matrix]
+        if matrix.indices is None:
+            streamed = across and padded * n * vector > _CACHE_BYTES[0]
+            work += padded * n * (1.6 if streamed else 1) / _PRODUCTS_PER_WORK
+        else:  # How many entries share a diagonal is not known yet: from 1 to a vector's lanes.
+            count = matrix.entries.stop - matrix.entries.start
+            work += count / (layout.lanes / 3 if across else 1) / _DIAGONALS_PER_WORK
+    return work * layout.stages / 4 * (3 if layout.backward else 1)
