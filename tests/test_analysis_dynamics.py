@@ -135,6 +135,7 @@ def test_all_three_fixed_points_of_a_strong_ki_are_found():
         KI(params={"w_12": 2.0, "w_21": 2.0}).double(), constant(0.0, 2, 1)
     )
     assert points.row.tolist() == [0, 0, 0, 1, 1, 1]
+    assert points.stable.tolist() == [True, True, False] * 2
     x, order = points.x[:3, 0].sort()
     assert x[1:].tolist() == pytest.approx([0, 10], abs=1e-8)
     assert x[0] == pytest.approx(10 * (1 - math.exp((1 - math.exp(x[0])) / 5)))

@@ -48,6 +48,12 @@ def test_a_spectrum_is_drawn_in_log_log(ax):
     assert (x[y.argmax()], ax.get_xscale(), ax.get_yscale()) == (40, "log", "log")
 
 
+def test_a_spectrum_is_drawn_as_its_mean_over_rows_and_channels(ax):
+    power = torch.arange(12.0).view(2, 3, 2)
+    analysis.plot_spectrum(analysis.Spectrum(torch.arange(3.0), power), ax)
+    assert ax.lines[0].get_xydata().tolist() == [[1, 5.5], [2, 7.5]]
+
+
 def test_amplitudes_are_drawn_at_the_centres_of_their_windows(ax):
     x = torch.randn(400, 2)
     [image] = analysis.plot_amplitude(x, ax=ax).images
@@ -95,3 +101,8 @@ def test_the_diagram_follows_the_wiring_and_the_signs_of_the_weights(ax):
     assert {text.get_text() for text in ax.texts} == {"R", "noise", "$x^$", "I", "alone"}
     colours = sorted(to_hex(line.get_color()) for line in ax.lines)
     assert colours == ["#2266aa", "#2266aa", "#cc3311", "#cc3311"]
+
+
+def test_only_the_lateral_links_are_dashed(ax):
+    lines = analysis.plot_wiring(KII(2), ax).lines
+    assert [line.is_dashed() for line in lines].count(True) == 2

@@ -21,6 +21,7 @@ def test_the_spectrum_is_scipys_welch(segment, frames, dt):
     frequencies, power = signal.welch(x.numpy(), 1000 / dt, "hann", length, overlap, axis=1)
     np.testing.assert_allclose(found.frequencies, frequencies)
     np.testing.assert_allclose(found.power, power, atol=1e-12)
+    np.testing.assert_allclose(found.mean().power[:, :, 0], power.mean(2), atol=1e-12)
 
 
 @given(st.integers(20, 45), st.floats(-3, 0))
@@ -85,6 +86,25 @@ def test_each_row_of_a_sweep_has_its_own_resting_spectrum():
     both = analysis.resting_spectrum(analysis.sweep(net, a=[0.22, 0.3]), 500, runs=3)
     alone = analysis.resting_spectrum(analysis.sweep(net, a=0.3), 500, runs=3)
     torch.testing.assert_close(both.power[1:], alone.power)
+
+
+def test_the_resting_spectrum_averages_its_runs():
+    def roughness(runs):
+        found = analysis.resting_spectrum(KII(noise=Noise()), 500, runs=runs).band(200, 500)
+        return found.power.log().diff(dim=1).std()
+
+    assert roughness(64) < roughness(1) / 4
+
+
+def test_the_resting_spectrum_leaves_out_the_transient_from_the_start():
+    damped = KII(params={"w_mm": 0.1, "w_mg": -1.0, "w_gm": 1.0, "w_gg": -0.5})
+    assert analysis.resting_spectrum(damped, 1000).power.max() < 1e-20
+
+
+def test_a_fit_interpolates_to_the_frequencies_of_its_target():
+    grid = analysis.Spectrum(torch.arange(3.0), torch.tensor([1.0, 10.0, 1000.0])[None, :, None])
+    levels = analysis.fitting._levels(grid, torch.tensor([0.5, 1.25, 2.0]))
+    assert levels[0].tolist() == pytest.approx([5, 15, 30])
 
 
 def test_a_fit_recovers_moved_parameters_whatever_the_units():

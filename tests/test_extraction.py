@@ -96,3 +96,21 @@ def test_a_wrong_folder_and_a_damaged_shard_are_named(X):
     os.truncate("features/shard-000000.npy", 1000)
     with pytest.raises(ValueError, match=r"shard-000000.npy is damaged"):
         read_features("features")
+
+
+def test_a_shard_of_several_blocks_keeps_its_rows_in_order(X, monkeypatch):
+    monkeypatch.setattr("kiii_torch.extraction.job._BLOCK_VALUES", 900)
+    assert main(["features", "x.npy", "--shard_rows", "1000"]) == 0
+    expected = KIIITransformer().fit_transform(X)
+    np.testing.assert_allclose(read_features("features"), expected, atol=1e-4)
+
+
+def test_another_model_or_other_series_are_refused(X, capsys):
+    for gain, status in ((0.1, 0), (0.2, 1)):
+        KIIITransformer(gain=gain).fit(X).save("model.kiii")
+        assert main(["features", "x.npy", "--model", "model.kiii"]) == status
+    assert "(model)" in capsys.readouterr().err
+    for first, status in ((0, 0), (1, 1)):
+        np.save("series.npy", X[first : first + 60].reshape(3, 20, 3))
+        assert main(["features", "series.npy", "--out", "series"]) == status
+    assert "(input)" in capsys.readouterr().err

@@ -277,3 +277,27 @@ def test_wrong_lengths_are_refused(tmp_path, lengths):
     np.savez(tmp_path / "a.npz", X=np.ones((2, 3, 1)), y=[0, 1], lengths=lengths)
     with pytest.raises(ValueError, match="whole numbers from 1 to 3"):
         read(tmp_path / "a.npz")
+
+
+def test_an_array_of_colour_images_becomes_grey_as_image_files_do(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 6, 5, 3), dtype="uint8")
+    expected = [np.asarray(Image.fromarray(image).convert("L")).ravel() for image in pixels]
+    for images in (pixels, np.moveaxis(pixels, 3, 1)):
+        np.savez(tmp_path / "a.npz", X=images, y=[0, 1])
+        np.testing.assert_allclose(read(tmp_path / "a.npz").X, expected, atol=0.51)
+
+
+@pytest.mark.parametrize(("error", "rows"), [(0, 12), (1, 13)])
+def test_an_unlabelled_last_row_is_skipped_only_if_it_holds_the_sums(write, error, rows):
+    values = np.random.default_rng(0).uniform(1, 2, (12, 2)).round(2)
+    lines = [f"{a:.2f},{b:.2f}\n" for a, b in (*values, values.sum(0) + np.array([0, error]))]
+    assert len(read_table(write("a,b\n" + "".join(lines)), Format(), [])) == rows
+
+
+def test_a_workbook_that_understates_its_size_is_read_whole(write):
+    source, book = zipfile.ZipFile(io.BytesIO(workbook(data=CELLS))), io.BytesIO()
+    assert b'"A1:C5"' in source.read("xl/worksheets/sheet1.xml")
+    with zipfile.ZipFile(book, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name).replace(b'"A1:C5"', b'"A1:C3"'))
+    assert read(write(book.getvalue())).X.tolist() == X

@@ -180,3 +180,16 @@ def test_blank_columns_between_the_channels_are_skipped():
         RECORDINGS[int(path.stem)].to_csv(path, index=False)
         path.write_text(path.read_text().replace(",", ",,"))
     assert read("smells").schema["names"] == ["s1", "s2"]
+
+
+def test_iso_times_put_the_rows_in_order():
+    times = pd.Timestamp("2024-02-29 23:59:58") + pd.to_timedelta(LONG.time, "s")
+    shuffled = LONG.assign(time=times).sample(frac=1, random_state=0).sort_values("take")
+    shuffled.to_csv("dated.csv", index=False)
+    samples = read("dated.csv", recording="take", time="time")
+    assert [one.tolist() for one in samples.X] == [r.values[:, 1:].tolist() for r in RECORDINGS]
+
+
+def test_a_link_back_to_a_parent_folder_is_not_followed():
+    Path("smells/mint/back").symlink_to("..")
+    assert read("smells").y.tolist() == SMELLS
