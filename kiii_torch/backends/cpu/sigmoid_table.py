@@ -20,7 +20,7 @@ TERMS = (6, 7, 7)
 
 # The t of each piece. Zero lies where Q bends most, so that no large terms cancel there.
 _CENTRES = np.arange(-5, 3)
-_SATURATION = 8e-7  # Q counts as constant once it is this close to q, relative to q.
+_SATURATION = 5e-7  # Q counts as constant once it is this close to q, relative to q.
 _LEAST_Q, _GREATEST_Q = 0.1, 5.5  # Between these, Q is within 2e-6 of its value.
 
 
