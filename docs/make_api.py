@@ -7,7 +7,13 @@ from pathlib import Path
 import docstring_parser
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = ("kiii_torch", "kiii_torch.features", "kiii_torch.analysis", "kiii_torch.texture")
+MODULES = (
+    "kiii_torch",
+    "kiii_torch.features",
+    "kiii_torch.estimators",
+    "kiii_torch.analysis",
+    "kiii_torch.texture",
+)
 INTRODUCTION = """# API reference
 
 `docs/make_api.py` makes this page from the docstrings, and the tests run its examples. They assume
@@ -69,16 +75,21 @@ def members(kind, described):
                 )
 
 
+def index(names):
+    """Links to some headings. The function spectrum comes after the class, as #spectrum-1."""
+    anchors = [n.lower() + ("-1" if n.islower() and n.title() in names else "") for n in names]
+    return ", ".join(f"[{name}](#{anchor})" for name, anchor in zip(names, anchors))
+
+
 def page():
     parts, described = [INTRODUCTION], set()
     public = {m: {n: getattr(m, n) for n in sorted(m.__all__)} for m in map(import_module, MODULES)}
     classes = {t for things in public.values() for t in things.values() if inspect.isclass(t)}
     for module, things in public.items():
-        parts.append(f"## {module.__name__}")
-        for name, thing in things.items():
-            if not callable(thing) or thing in described:
-                continue
-            described.add(thing)
+        new = {n: t for n, t in things.items() if callable(t) and t not in described}
+        parts += [f"## {module.__name__}", index(new)]
+        described.update(new.values())
+        for name, thing in new.items():
             parts += [f"### {name}", signature(name, thing), text(thing)]
             for heading, function in members(thing, classes) if thing in classes else ():
                 parts.append(f"**{heading}** {text(function)}")

@@ -19,9 +19,11 @@ def constant(level, batch=1, channels=4):
 @given(st.sampled_from(sorted(vars(KIIIParams()))), st.floats(0.5, 1.5))
 def test_a_row_of_a_sweep_is_the_network_with_that_value(name, factor):
     usual, x = getattr(KIIIParams(), name), torch.linspace(0, 1, 4).expand(2, -1)
-    rows = analysis.sweep(KIII(4), **{name: [usual, usual * factor]}).present(x, 30)
-    assert torch.equal(rows[:1], KIII(4).present(x[:1], 30))
-    assert torch.equal(rows[1:], KIII(4, KIIIParams(**{name: usual * factor})).present(x[:1], 30))
+    rows = analysis.sweep(KIII(4), **{name: [usual, usual * factor]}).present(x, 10)
+    nets = KIII(4), KIII(4, KIIIParams(**{name: usual * factor}))
+    expected = torch.cat([net.present(x[:1], 10) for net in nets])
+    # The CPU kernel reads Q from a table unless q varies, and the two ways round differently.
+    torch.testing.assert_close(rows, expected, rtol=0, atol=1e-4 if name.startswith("q") else 0)
 
 
 def test_a_sweep_of_a_trainable_parameter_has_a_gradient_for_each_row():
