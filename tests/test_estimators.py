@@ -94,9 +94,21 @@ def test_one_example_a_class_is_recalled_through_impulse_noise():
 
 
 def test_the_bypass_changes_the_features_and_nothing_else():
-    real, control = (KIIITransformer(bypass=b).fit_transform(WINE) for b in (False, True))
-    assert real.shape == control.shape
-    assert np.abs(real - control).max() > 0.01
+    real, control = (KIIIClassifier(SVC(), bypass=b).fit(WINE, KINDS) for b in (False, True))
+    views = real.encoder_(WINE)
+    torch.testing.assert_close(control.encoder_(WINE), views, rtol=0, atol=0)
+    centred = [signals - signals.mean(0) for signals in views]
+    unfiltered = torch.cat([x / x.square().mean().sqrt() for x in centred], 1)
+    torch.testing.assert_close(control.network_(views), unfiltered, rtol=0, atol=1e-4)
+    assert (real.network_(views) - unfiltered).abs().max() > 0.1
+
+
+def test_every_feature_comes_out_of_the_network():
+    """With the receptors disconnected, nothing of a row may reach the features."""
+    options = {"params": {"k_pr": 0.0, "k_mr": 0.0}}
+    assert np.ptp(KIIITransformer(**options).fit_transform(WINE), axis=0).max() == 0
+    assert np.ptp(KIIITransformer(bypass=True, **options).fit_transform(WINE), axis=0).min() > 1
+    assert np.ptp(KIIIClassifier(**options).fit(WINE, KINDS).predict_proba(WINE), 0).max() < 1e-9
 
 
 @pytest.mark.parametrize(
@@ -163,7 +175,9 @@ def test_the_dct_step_names_its_columns():
     frame = make_pipeline(ImageDCT()).set_output(transform="pandas").fit_transform(images)
     assert frame.columns.tolist() == [f"imagedct{i}" for i in range(100)]
     model = KIIITransformer(image_shape=(12, 12)).fit(images.reshape(5, -1))
-    np.testing.assert_array_equal(model.encoder_.front[0](torch.tensor(images).flatten(1)), frame)
+    np.testing.assert_array_equal(
+        model.encoder_.preprocessing[0](torch.tensor(images).flatten(1)), frame
+    )
 
 
 def test_both_front_ends_are_the_dct():

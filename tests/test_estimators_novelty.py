@@ -8,14 +8,14 @@ from sklearn.svm import SVC
 
 from kiii_torch import KIIIClassifier
 from kiii_torch.estimators import Kernel
-from kiii_torch.estimators.gaussians import Gaussians
+from kiii_torch.estimators.novelty import ClassGaussians
 from kiii_torch.estimators.tensors import group_means
 
 
 def gaussians(rows, columns):
     x, groups = make_blobs(rows, columns, centers=3, center_box=(-1, 1), random_state=0)
     parts = torch.tensor(x), torch.tensor(groups), torch.ones(rows, dtype=torch.float64)
-    return Gaussians.fit(Kernel("linear"), *parts, largest=np.inf), *parts
+    return ClassGaussians.fit(Kernel("linear"), *parts, largest=np.inf), *parts
 
 
 def mahalanobis(x, rows, groups, freedom, floor):
@@ -38,10 +38,10 @@ def test_the_distances_and_the_threshold_equal_those_of_explicit_refits(columns)
         )
 
 
-def test_stand_ins_have_the_same_means_and_covariance():
+def test_pseudo_samples_have_the_same_means_and_covariance():
     model = gaussians(30, 50)[0]
-    x, groups, weights = map(torch.tensor, model.stand_ins(np.random.RandomState(0)))
-    again = Gaussians.fit(model.kernel, x, groups, weights, np.inf)
+    x, groups, weights = map(torch.tensor, model.pseudo_samples(np.random.RandomState(0)))
+    again = ClassGaussians.fit(model.kernel, x, groups, weights, np.inf)
     np.testing.assert_allclose(again.means, model.means, atol=1e-9)
     np.testing.assert_allclose(
         again.factor.T @ again.factor, model.factor.T @ model.factor, atol=1e-9

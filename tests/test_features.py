@@ -145,7 +145,7 @@ def test_summarise_holds_few_traces_and_changes_nothing():
     assert torch.equal(result, net.present(patterns, 50)[:, -1])
 
 
-def test_kiii_features_are_of_unit_scale_with_tame_gradients():
+def test_kiii_features_are_of_unit_scale_with_moderate_gradients():
     x = torch.randn(200, 16, requires_grad=True)
     layer = KIIIFeatures(16)
     features = layer(x)

@@ -21,7 +21,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.svm import SVC
 
 from kiii_torch import Hebbian, KIIIClassifier, KIIISeriesClassifier, KIIITransformer, load
-from kiii_torch.estimators import model as shared
+from kiii_torch.estimators import model as base_classes
 from kiii_torch.estimators import modelfile, network, version1_series
 from kiii_torch.estimators.recordings import recordings
 from kiii_torch.wiring import KIII_WIRING
@@ -64,8 +64,8 @@ def test_a_loaded_model_gives_the_same_bits(name, tmp_path):
 def test_the_default_dtype_changes_nothing(name):
     model, samples, targets = EXAMPLES[name]
     expected = outputs(model.fit(samples, targets), samples)
-    network.shared.cache_clear()
-    network._units.cache_clear()
+    network.cached_kset.cache_clear()
+    network._cached_units.cache_clear()
     torch.set_default_dtype(torch.float64)
     try:
         found = outputs(model.fit(samples, targets), samples)
@@ -94,16 +94,20 @@ def test_released_files_still_predict_as_they_did(path, tmp_path):
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
 def test_the_fixtures_notice_cut_delay_lines(path, monkeypatch):
     """A network without delay lines loses its weakest link instead."""
-    build, cut = network.Network.build, dict.fromkeys(["w_gd1", "w_pd2", "w_id3", "w_gd4"], 0.0)
+    build, cut = network.NetworkSpec.build, dict.fromkeys(["w_gd1", "w_pd2", "w_id3", "w_gd4"], 0.0)
 
     def without_delays(self, *given, **options):
         changes = cut if "w_gd1" in self.params else {"w_mm": 0.0}
         return build(replace(self, params=self.params | changes), *given, **options)
 
     model = load(path)
-    monkeypatch.setattr(network.Network, "__post_init__", lambda self: None)
-    monkeypatch.setattr(network.Network, "build", without_delays)
-    for module, name in (network, "shared"), (network, "_units"), (version1_series, "shared"):
+    monkeypatch.setattr(network.NetworkSpec, "__post_init__", lambda self: None)
+    monkeypatch.setattr(network.NetworkSpec, "build", without_delays)
+    for module, name in (
+        (network, "cached_kset"),
+        (network, "_cached_units"),
+        (version1_series, "cached_kset"),
+    ):
         monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
     assert error_of(model) > 2 * tolerance(path)
 
@@ -116,7 +120,7 @@ def test_the_wiring_is_still_the_one_that_version_1_meant():
 def test_a_file_keeps_its_own_wiring(path, monkeypatch):
     expected = load(path).predict_proba(X)
     links = [link for link in KIII_WIRING.links if link.weight != "w_mp"]
-    monkeypatch.setattr(shared, "KIII_WIRING", replace(KIII_WIRING, links=links))
+    monkeypatch.setattr(base_classes, "KIII_WIRING", replace(KIII_WIRING, links=links))
     np.testing.assert_array_equal(load(path).predict_proba(X), expected)
     assert load(path).network_.network.wiring == KIII_WIRING
 

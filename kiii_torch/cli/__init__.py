@@ -28,8 +28,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Mistakes get a message and no traceback."""
-    if argv is None:  # The process is ours.
-        # Importing torch and scikit-learn makes half a million lasting objects. Searching them for
+    if argv is None:  # This process runs nothing but the command.
+        # Importing torch and scikit-learn makes many long-lived objects. Searching them for
         # garbage, often during the imports and again at exit, would take most of a second.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = getattr(import_module(f"{__name__}.{name}"), name)
         command(**_options(command, argv[1:]))
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader has left. Python would complain again when it exits.
+    except BrokenPipeError:  # Unless the output is redirected, Python reports it again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
@@ -68,8 +68,8 @@ def _options(command: Callable[..., None], flags: list[str]) -> dict[str, Any]:
     parser = jsonargparse.ArgumentParser(prog=f"kiii {command.__name__}", description=summary)
     parser.add_argument("--config", action="config", help="A YAML file of these options.")
     names = parser.add_function_arguments(command, as_positional=True, as_group=False)
-    usual = parser.get_defaults()
-    defaults = {name: usual.get(name) for name in names}
+    declared = parser.get_defaults()
+    defaults = {name: declared.get(name) for name in names}
 
     # Let --shard-rows stand for --shard_rows, and a bare --tileable for --tileable=true.
     for i, (flag, following) in enumerate(zip(flags, [*flags[1:], ""])):

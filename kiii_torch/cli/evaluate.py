@@ -31,7 +31,7 @@ def evaluate(
         target: The column of labels, if it is not called or placed as it was in training.
         json: Also write the scores to this file.
         figure: Also draw the confusion matrix or the errors, as .png, .pdf or .svg.
-        device: Where the network runs.
+        device: The torch device, such as cpu or cuda.
         overwrite: Replace files that this command did not write.
     """
     from kiii_torch.cli.models import in_blocks, load_predictor

@@ -34,7 +34,7 @@ def features(
         ignore: Columns of a table to leave out, separated by commas.
         include: Columns to use even if they look like counters, clocks or names.
         shard_rows: The rows in a shard. The default gives about four million values.
-        device: Where the network runs. With "cuda", each rank takes its own GPU.
+        device: The torch device, such as cpu or cuda. With "cuda", each rank takes its own GPU.
     """
     from kiii_torch import arguments
     from kiii_torch.cli.models import schema_of

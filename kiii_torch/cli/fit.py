@@ -50,7 +50,7 @@ def fit(
         images: The .npz holds (samples, height, width) images, and not series.
         false_alarms: The share of familiar samples that kiii predict --reject may call unknown.
         seed: The seed of the folds and of the model.
-        device: Where the network runs.
+        device: The torch device, such as cpu or cuda.
         overwrite: Replace a file that is not a model.
     """
     from kiii_torch import arguments

@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from kiii_torch.cli.likeness import Likeness, measure_likeness
+from kiii_torch.cli.autocorrelation import Autocorrelation, measure_autocorrelation
 from kiii_torch.readers.cells import listed
 from kiii_torch.readers.samples import Samples
 
 RUN = "run of consecutive rows"
 
-# Of seven UCI tables that are sorted by class, sonar is the highest, at 0.46, 0.76 and 0.11.
-_LOGGER, _SUSPECT = Likeness(0.55, 0.8, 0.17), Likeness(0.25, 0.5, 0.1)
+# Above these limits the rows certainly, or possibly, come from a logger. Of seven UCI tables that
+# are sorted by class, sonar is the highest, at 0.46, 0.76 and 0.11.
+_CERTAIN, _POSSIBLE = Autocorrelation(0.55, 0.8, 0.17), Autocorrelation(0.25, 0.5, 0.1)
 
 
 class Grouping(NamedTuple):
@@ -47,19 +48,19 @@ def choose_grouping(samples: Samples) -> Grouping:
     orders = [np.arange(len(y))]
     if samples.clock is not None and len(np.unique(samples.clock)) > 0.9 * len(y):
         orders.append(np.argsort(samples.clock, kind="stable"))  # The rows may have been reordered.
-    likenesses = [measure_likeness(X, y, order) for order in orders]
-    order, found = max(zip(orders, likenesses), key=lambda pair: sum(pair[1]))
-    if found.exceeds(_SUSPECT):
+    measured = [measure_autocorrelation(X, y, order) for order in orders]
+    order, found = max(zip(orders, measured), key=lambda pair: sum(pair[1]))
+    if found.exceeds(_POSSIBLE):
         runs = np.empty(len(y), int)
         runs[order] = _runs(y[order])
-        likeness = f"Neighbouring rows are alike (correlation up to {max(found):.2f})"
-        certain = found.exceeds(_LOGGER) or samples.has_clock
+        finding = f"Neighbouring rows are alike (correlation up to {max(found):.2f})"
+        certain = found.exceeds(_CERTAIN) or samples.has_clock
         length = len(y) / (runs.max() + 1)  # In short runs, few neighbours share a label.
-        if (certain and length >= 2) or (length >= 5 and not lone_classes(y, runs)):
-            return Grouping(runs, RUN, f"{likeness}, as in a log.")
+        if (certain and length >= 2) or (length >= 5 and not single_group_classes(y, runs)):
+            return Grouping(runs, RUN, f"{finding}, as in a log.")
         if length >= 5:
             caveat = "If they were logged in sequence, the score is too high: pass --groups."
-            return Grouping(reason=f"{likeness}, though less than in most logs. {caveat}")
+            return Grouping(reason=f"{finding}, though less than in most logs. {caveat}")
     return _repeated_rows(X)
 
 
@@ -94,14 +95,14 @@ def _groups_per_class(y: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np
     )
 
 
-def lone_classes(y: np.ndarray, groups: np.ndarray) -> str:
+def single_group_classes(y: np.ndarray, groups: np.ndarray) -> str:
     """The classes that lie in one group each, as text, unless they are too rare to matter."""
     if y.dtype.kind == "f":
         return ""
     classes, counts = _groups_per_class(y, groups)
-    lone = classes[counts == 1]
-    matter = np.isin(y, lone).mean() > 0.05 or len(classes) - len(lone) < 2
-    return listed(map(repr, lone.tolist())) if matter else ""
+    single = classes[counts == 1]
+    matter = np.isin(y, single).mean() > 0.05 or len(classes) - len(single) < 2
+    return listed(map(repr, single.tolist())) if matter else ""
 
 
 def split(

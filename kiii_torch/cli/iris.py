@@ -23,7 +23,7 @@ def iris(
     Args:
         repeats: How many random splits into 40 training and 10 test flowers a class.
         seed: The seed of the splits.
-        device: Where the networks run.
+        device: The torch device, such as cpu or cuda.
         json: Also write the results to this file.
         figures: Also draw the counterparts of Figures 2 and 5 to 7 into this folder.
         overwrite: Replace files that this command did not write.
@@ -45,7 +45,7 @@ def iris(
 
 
 def _save_figures(folder: Path) -> None:
-    """Draw the figures, and add the mark by which this command knows them again."""
+    """Draw the figures, and add the signature that lets this command replace them later."""
     from kiii_torch.iris import draw_figures
 
     info = PngInfo()

@@ -53,7 +53,7 @@ def load_predictor(path: Path, device: str) -> tuple[Any, dict[str, Any]]:
 def schema_of(model: Any) -> dict[str, Any]:
     """The schema that a loaded model needs. The reader takes over the check of column names."""
     metadata = model.metadata_ if isinstance(model.metadata_, dict) else {}
-    schema = dict(metadata.get("layout", {}))
+    schema = dict(metadata.get("layout", {}))  # Model files keep it under this key.
     if (names := vars(model).pop("feature_names_in_", None)) is not None:
         schema.setdefault("names", list(names))
     if "image_shape" in schema:

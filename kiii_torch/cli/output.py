@@ -56,7 +56,7 @@ def check_not_input(path: Path, *inputs: Path) -> None:
 
 @contextmanager
 def printed_notes(file: TextIO | None) -> Iterator[list[str]]:
-    """A list for a reader's notes, which then go to `file`, or before the message of an error."""
+    """A list for a reader's notes. They are printed to `file`, or to stderr after an error."""
     notes: list[str] = []
     try:
         yield notes

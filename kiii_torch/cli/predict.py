@@ -35,7 +35,7 @@ def predict(
         keep: Columns of the table to copy into the output, separated by commas.
         window: Label each stretch of this many rows of a recording, and not the whole of it.
         hop: The rows from the start of one window to that of the next. The default is the window.
-        device: Where the network runs.
+        device: The torch device, such as cpu or cuda.
     """
     from kiii_torch import arguments
     from kiii_torch.cli.models import in_blocks, load_predictor
@@ -66,7 +66,7 @@ def predict(
                 "it, pass --recording or --window."
             )
 
-    # Nothing is printed until all is predicted, so an error leaves no half of a table.
+    # Nothing is printed until all is predicted, so an error leaves no partial table.
     targets = in_blocks(estimator.predict, samples.X).reshape(len(samples.X), -1).T
     name = schema.get("target_name") or "prediction"
     names = [name] if len(targets) == 1 else [f"{name} {i + 1}" for i in range(len(targets))]
@@ -76,6 +76,6 @@ def predict(
         labels = np.where(novelty > limit, _UNKNOWN, targets[0].astype(object))
         columns = [(name, labels), ("novelty", (novelty / (limit or 1)).round(3))]
     if probabilities:
-        chances = in_blocks(estimator.predict_proba, samples.X).round(6)
-        columns += zip((f"p({label})" for label in estimator.classes_), chances.T)
+        by_class = in_blocks(estimator.predict_proba, samples.X).round(6).T
+        columns += zip((f"p({label})" for label in estimator.classes_), by_class)
     output.write_csv(sys.stdout, [*columns, *samples.origins.items()])

@@ -25,12 +25,12 @@ def class_scores(true: np.ndarray, predicted: np.ndarray, classes: list[str]) ->
     )
     per_class = {
         label: {
-            "precision": right / guessed if guessed else None,
-            "recall": right / count if count else None,
-            "f1": 2 * right / (guessed + count),
+            "precision": correct / chosen if chosen else None,
+            "recall": correct / count if count else None,
+            "f1": 2 * correct / (chosen + count),
             "samples": count,
         }
-        for label, right, guessed, count in rows
+        for label, correct, chosen, count in rows
     }
     recalls = [one["recall"] for one in per_class.values() if one["samples"]]
     return {

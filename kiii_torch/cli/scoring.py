@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 from tqdm import tqdm
 
-from kiii_torch.cli.folds import RUN, Grouping, choose_grouping, lone_classes, split
+from kiii_torch.cli.folds import RUN, Grouping, choose_grouping, single_group_classes, split
 from kiii_torch.readers.recordings import resampled
 from kiii_torch.readers.samples import Samples
 
@@ -23,11 +23,11 @@ def compare(model: Any, samples: Samples, folds: int, seed: int, shuffle: bool) 
     """The scores of a model, of the same with its network bypassed, and of an RBF SVM."""
     groups, unit, reason = Grouping() if shuffle else choose_grouping(samples)
     lines = [reason] if reason else []
-    if groups is not None and (lone := lone_classes(samples.y, groups)):
+    if groups is not None and (single := single_group_classes(samples.y, groups)):
         lines.append(
-            f"No honest score exists: there is only one {unit} for {lone}, so a model could learn "
-            "that in place of the class. Record each class at least twice. If the samples are "
-            "independent, pass --shuffle."
+            f"No honest score exists: there is only one {unit} for {single}, so a model could "
+            "learn that in place of the class. Record each class at least twice. If the samples "
+            "are independent, pass --shuffle."
         )
         return "\n".join(lines)
 
@@ -41,7 +41,7 @@ def compare(model: Any, samples: Samples, folds: int, seed: int, shuffle: bool) 
 
     measure = accuracy_score if classify else r2_score
     predictions = _held_out_predictions(model, part, splits)
-    scores = {name: measure(part.y, guesses) for name, guesses in predictions.items()}
+    scores = {name: measure(part.y, predicted) for name, predicted in predictions.items()}
     counts = np.unique(part.y, return_counts=True)[1]
     if classify and unit == RUN and max(scores.values()) < 0.8 / len(counts):
         lines.append(
@@ -73,13 +73,15 @@ def _held_out_predictions(
         table = resampled(X, min(_SVM_FRAMES, int(np.median([len(one) for one in X]))))
         X = np.fromiter(X, object)
     svr = TransformedTargetRegressor(SVR(), transformer=StandardScaler())
-    rivals = {
+    models = {
         "KIII": (model, X),
         "KIII bypassed": (clone(model).set_params(bypass=True), X),
         "RBF SVM": (make_pipeline(StandardScaler(), SVC() if is_classifier(model) else svr), table),
     }
-    predictions = {name: np.empty_like(y) for name in rivals}
+    predictions = {name: np.empty_like(y) for name in models}
     for train, test in tqdm(splits, "Folds", disable=None, leave=False):
-        for name, (rival, data) in rivals.items():
-            predictions[name][test] = clone(rival).fit(data[train], y[train]).predict(data[test])
+        for name, (candidate, data) in models.items():
+            predictions[name][test] = (
+                clone(candidate).fit(data[train], y[train]).predict(data[test])
+            )
     return predictions

@@ -21,7 +21,7 @@ def cut_windows(samples: Samples, window: int, hop: int, notes: list[str]) -> Sa
         origins = {"series": range(1, len(series) + 1)}
     origins = {name: [cells[i] for i, _ in spans] for name, cells in origins.items()}
     frames = samples.frames or {"row": [np.arange(1, len(one) + 1) for one in series]}
-    for name, places in frames.items():
-        origins[f"first {name}"] = [places[i][at] for i, at in spans]
-        origins[f"last {name}"] = [places[i][at + window - 1] for i, at in spans]
+    for name, positions in frames.items():
+        origins[f"first {name}"] = [positions[i][at] for i, at in spans]
+        origins[f"last {name}"] = [positions[i][at + window - 1] for i, at in spans]
     return Samples([series[i][at : at + window] for i, at in spans], origins=origins)

@@ -13,27 +13,28 @@ from torch.nn.functional import avg_pool1d
 from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import stored
 from kiii_torch.estimators.pooling import UNITS
-from kiii_torch.estimators.recordings import of_like_length
-from kiii_torch.estimators.steps import Logarithm, Scale, Step, through
+from kiii_torch.estimators.recordings import by_similar_length
+from kiii_torch.estimators.scalers import Logarithm, Scaler, Step, apply_steps
 from kiii_torch.estimators.tensors import array, tensor
 
 Kind = Literal["shape", "level", "onset"]
 
-_VALUES, _DIFFERENCES, _RELATIVE = range(3)  # What a unit can be given
+_VALUES, _DIFFERENCES, _RELATIVE = range(3)  # The kinds of input to a unit
 _BATCH_VALUES, _SCALING_VALUES, _SCALING_SERIES = 2**19, 2**15, 48
 _FASTEST = 2.75  # Table I's rates allow no higher speed at one step a frame.
-_OCTAVES = 4  # Of speeds, in each bank of slower units
+_OCTAVES = 4  # The speeds in each bank of slower units span this many octaves.
 _FEWEST_FRAMES = 24  # The slowest shape unit needs a series this many time scales long.
-_ONSET_FRAMES = 32  # What averaging leaves of a typical series for the onset units, at least
+_ONSET_FRAMES = 32  # The onset units get at least this many frames of a typical series.
 _LARGEST_SIGNAL, _ONSET = 3.0, 2.0
 _QUIET = 0.01  # Differences with a smaller share of the usual size are not magnified further.
-_SPIKE, _GLITCH = 1.5, 3.0  # Beyond these multiples of the usual largest, it is cut, or dropped.
+# A spike beyond the first multiple of the usual largest is clipped, and beyond the second replaced.
+_SPIKE, _GLITCH = 1.5, 3.0
 
 
 @stored("bank", "kind stride speeds gain mix offset")
 @dataclass(frozen=True)
 class Bank:
-    """The inputs of a row of units, each of which is one channel of a K-set.
+    """The inputs and speeds of a bank of resonant filters, or units: the channels of one K-set.
 
     Attributes:
         kind: "shape" units get differences, so they ignore a series' offset. "level" units get its
@@ -59,13 +60,13 @@ class Bank:
             raise ValueError("A bank needs one speed for each unit.")
 
     @property
-    def compares(self) -> bool:
+    def compares_channels(self) -> bool:
         """Whether its statistics compare neighbouring units, and so the levels of channels."""
         return self.kind == "level" and len(self.gain) > 1
 
 
 class Signal:
-    """What one bank makes of some series. It is computed a stretch at a time, to save memory."""
+    """The input to one bank for some series. It is computed in chunks, to save memory."""
 
     def __init__(self, bank: Bank, batch: "Batch") -> None:
         self.bank, (self._values, self.lengths) = bank, batch
@@ -100,8 +101,8 @@ class Batch(NamedTuple):
 
     def differences(self) -> Tensor:
         """Each frame less the one before. The first frame and the padding give 0."""
-        live = torch.arange(self.x.shape[1], device=self.x.device) < self.lengths[:, None]
-        return self.x.diff(dim=1, prepend=self.x[:, :1]).mul_(live[:, :, None])
+        valid = torch.arange(self.x.shape[1], device=self.x.device) < self.lengths[:, None]
+        return self.x.diff(dim=1, prepend=self.x[:, :1]).mul_(valid[:, :, None])
 
 
 @stored("series encoder", "steps spikes banks")
@@ -114,7 +115,7 @@ class SeriesEncoder:
             with gas sensors, a logarithm comes first, so that their ratios become differences.
         spikes: (channels,): how far the frames of the training series lie, at most, from the
             median of themselves and their neighbours.
-        banks: What each unit gets.
+        banks: The input and the speed of each unit.
     """
 
     steps: Sequence[Step]
@@ -130,31 +131,19 @@ class SeriesEncoder:
         random: np.random.RandomState,
     ) -> Self:
         """The encoder for some shuffled series. Spikes that are usual in any of `groups` stay."""
-        frames = max(16, _SCALING_VALUES // (len(few := series[:256]) * series[0].shape[1]))
-        sample = [x if len(x) <= frames else x[random.randint(len(x), size=frames)] for x in few]
-        sample += [
-            np.stack([x.min(0), x.max(0)]) for x in few if len(x) > 16 * frames
-        ]  # Rare events
-        x = tensor(np.concatenate(sample), device)
+        x = tensor(_sample_frames(series[:256], random), device)
         steps: list[Step] = [Logarithm.fit(x)] if x.shape[1] > 1 and x.min() >= 0 else []
-        steps.append(Scale.standard(through(steps, x), limit=1e6))
-        largest = np.empty((len(series), x.shape[1]))
-        for rows in of_like_length(series, _BATCH_VALUES):
-            x, lengths = _joined(series[rows], steps, device)
-            starts = array(lengths.cumsum(0) - lengths)
-            largest[rows] = np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts)
-        usual = [np.quantile(largest[groups == g], 0.5, 0, method="lower") for g in set(groups)]
-        rank = min(3, 1 + len(series) // 16)  # One or two training series may have glitches too.
-        encoder = cls(steps, np.max([np.sort(largest, 0)[-rank], *usual], 0), ())
+        steps.append(Scaler.per_column(apply_steps(steps, x), limit=1e6))
+        encoder = cls(steps, _usual_spikes(series, groups, steps, device), ())
         batches = [batch for _, batch in encoder._batches(series[:_SCALING_SERIES], device)]
         length, channels = float(np.median([len(one) for one in series])), x.shape[1]
-        plans = _plan(length, UNITS * (1 + (channels > 1) + 2 * (channels > 16)))
-        return replace(encoder, banks=[_draw(batches, *plan, random) for plan in plans])
+        plans = _plan_banks(length, UNITS * (1 + (channels > 1) + 2 * (channels > 16)))
+        return replace(encoder, banks=[_random_bank(batches, *plan, random) for plan in plans])
 
     def __call__(
         self, series: np.ndarray, device: torch.device | str = "cpu"
     ) -> Iterator[tuple[np.ndarray, Iterator[Signal]]]:
-        """The row numbers and the signals of each group of series of like length."""
+        """The row numbers and the signals of each group of series of similar length."""
         for rows, batch in self._batches(series, torch.device(device)):
             yield rows, self._signals(batch)
 
@@ -164,7 +153,7 @@ class SeriesEncoder:
     def _batches(
         self, series: np.ndarray, device: torch.device
     ) -> Iterator[tuple[np.ndarray, Batch]]:
-        for rows in of_like_length(series, _BATCH_VALUES):
+        for rows in by_similar_length(series, _BATCH_VALUES):
             x, lengths = _joined(series[rows], self.steps, device)
             x = _without_glitches(x, lengths, x.new_tensor(self.spikes))
             frames = torch.arange(int(lengths.max()), device=device).minimum(lengths[:, None] - 1)
@@ -172,12 +161,34 @@ class SeriesEncoder:
             yield rows, Batch(x.float()[frames], lengths)
 
 
+def _sample_frames(series: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """(frames, channels) at random from each series, and the extremes of very long ones."""
+    count = max(16, _SCALING_VALUES // (len(series) * series[0].shape[1]))
+    sample = [x if len(x) <= count else x[random.randint(len(x), size=count)] for x in series]
+    extremes = [np.stack([x.min(0), x.max(0)]) for x in series if len(x) > 16 * count]
+    return np.concatenate(sample + extremes)
+
+
+def _usual_spikes(
+    series: np.ndarray, groups: np.ndarray, steps: Sequence[Step], device: torch.device
+) -> np.ndarray:
+    """For each channel, the largest spike that several series have, or half of one group."""
+    largest = np.empty((len(series), series[0].shape[1]))
+    for rows in by_similar_length(series, _BATCH_VALUES):
+        x, lengths = _joined(series[rows], steps, device)
+        starts = array(lengths.cumsum(0) - lengths)
+        largest[rows] = np.maximum.reduceat(array(_spikes(x, lengths).abs()), starts)
+    medians = [np.quantile(largest[groups == g], 0.5, 0, method="lower") for g in set(groups)]
+    rank = min(3, 1 + len(series) // 16)  # One or two training series may have glitches too.
+    return np.max([np.sort(largest, 0)[-rank], *medians], 0)
+
+
 def _joined(
     series: np.ndarray, steps: Sequence[Step], device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """Standardised series end to end, and their lengths."""
     x = torch.from_numpy(np.concatenate(list(series), dtype=np.float64)).to(device)
-    return through(steps, x), torch.tensor([len(one) for one in series], device=device)
+    return apply_steps(steps, x), torch.tensor([len(one) for one in series], device=device)
 
 
 def _neighbours(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -195,18 +206,18 @@ def _spikes(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _without_glitches(x: Tensor, lengths: Tensor, usual: Tensor) -> Tensor:
-    """Bridge spikes that are far larger than usual, and cut those that are somewhat larger."""
+    """Interpolate over spikes far larger than usual, and clip those that are somewhat larger."""
     heights, limit = _spikes(x, lengths).abs_(), _SPIKE * usual
     if (heights <= limit).all():
         return x
-    highest = heights >= torch.maximum(*_neighbours(heights, lengths))  # And not just beside one
+    highest = heights >= torch.maximum(*_neighbours(heights, lengths))  # Not just next to a spike
     x = torch.where(highest & (heights > _GLITCH * usual), sum(_neighbours(x, lengths)) / 2, x)
     spikes = _spikes(x, lengths)
     return x - (spikes - spikes.clamp(-limit, limit))
 
 
-def _plan(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[int]]]:
-    """Each bank's kind, stride and speeds, and what its units get in turn."""
+def _plan_banks(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[int]]]:
+    """Each bank's kind, stride and speeds, and the kinds of input that its units cycle through."""
 
     def speeds(fastest: float, octaves: float, count: int) -> np.ndarray:
         return fastest * 2 ** -(octaves * (np.arange(count) + 0.5) / count)
@@ -224,7 +235,7 @@ def _plan(length: float, units: int) -> list[tuple[Kind, int, np.ndarray, list[i
     return [*plans, ("onset", stride, onsets, [_VALUES, _DIFFERENCES])]
 
 
-def _draw(
+def _random_bank(
     batches: Sequence[Batch],
     kind: Kind,
     stride: int,

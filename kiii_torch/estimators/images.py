@@ -18,7 +18,7 @@ KEEP = 10
 
 @stored("image DCT", "shape keep")
 @dataclass(frozen=True)
-class Coefficients:
+class ImageCoefficients:
     """From flattened images to the keep x keep lowest DCT coefficients of each colour."""
 
     shape: tuple[int, ...]
@@ -51,25 +51,29 @@ class ImageDCT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     It maps (samples, height, width) or (samples, colours, height, width) to (samples, features).
 
     Args:
-        keep: How many coefficients along each axis, at most the shorter side.
+        keep: How many coefficients to keep along each axis, at most the shorter side.
+
+    Example:
+        >>> ImageDCT(keep=4).fit_transform(np.zeros((10, 3, 28, 28))).shape
+        (10, 48)
     """
 
     keep: int = KEEP
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the coefficients, so that they can be named. There is nothing to learn."""
+        """Count the coefficients of the images in X, so that they can be named. y is ignored."""
         self._n_features_out = self._coefficients(X[:1]).shape[1]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """The coefficients, row by row."""
+        """(samples, features): the coefficients of each image in X, flattened."""
         return self._coefficients(X)
 
     def _coefficients(self, X: Any) -> np.ndarray:
         X = check_array(X, allow_nd=True, input_name="X")
         if X.ndim == 2:
             raise ValueError(f"Reshape X to (samples, height, width). Its shape is {X.shape}.")
-        step = Coefficients.fit(X.shape[1:], X[0].size, self.keep)
+        step = ImageCoefficients.fit(X.shape[1:], X[0].size, self.keep)
         return np.vstack(in_blocks(lambda part: step(tensor(part, "cpu").flatten(1)), X, X[0].size))
 
     def __sklearn_tags__(self) -> Any:

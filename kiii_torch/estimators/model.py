@@ -18,17 +18,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from kiii_torch import arguments
-from kiii_torch.estimators.gaussians import Gaussians
 from kiii_torch.estimators.kernels import Kernel
 from kiii_torch.estimators.modelfile import Saveable
-from kiii_torch.estimators.network import Network
+from kiii_torch.estimators.network import NetworkSpec
+from kiii_torch.estimators.novelty import ClassGaussians
 from kiii_torch.estimators.readout import ReadoutClassifier, ReadoutRegressor
 from kiii_torch.estimators.rows import row_weights
 from kiii_torch.estimators.tensors import array, float64_device, in_blocks, tensor
 from kiii_torch.precision import full_precision
 from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
 
-STEPS = "encoder network readout classes gaussians novelty_threshold"
+FITTED = "encoder network readout classes gaussians novelty_threshold"
 """The fitted attributes of a `Model` that its file holds."""
 
 
@@ -47,21 +47,23 @@ class Model(Saveable):
 
     _default_network: ClassVar[tuple[Wiring, dict[str, float]]] = KIII_WIRING, {}
 
-    def _network(self) -> Network:
+    def _network(self) -> NetworkSpec:
         wiring, changes = self._default_network if self.wiring is None else (self.wiring, {})
         given = self.params or {}
         if not isinstance(wiring, Wiring) or not isinstance(given, (KIIIParams, Mapping)):
             raise TypeError("wiring must be a Wiring, and params a KIIIParams or a dict.")
-        table = (
-            changes | vars(given) if isinstance(given, KIIIParams) else vars(KIIIParams()) | changes
+        if isinstance(given, KIIIParams):  # Its values for other wirings' parameters are ignored.
+            values, given = changes | vars(given), {}
+        else:
+            values = vars(KIIIParams()) | changes
+        params = {name: values[name] for name in wiring.parameters if name in values} | dict(given)
+        return NetworkSpec(
+            None if self.bypass else wiring, params, self.rest, self.gain, self.max_step
         )
-        params = {name: table[name] for name in wiring.parameters if name in table}
-        params |= given if isinstance(given, Mapping) else {}
-        return Network(None if self.bypass else wiring, params, self.rest, self.gain, self.max_step)
 
-    def _forget(self) -> None:
-        """Drop what an earlier fit left, so that a fit that fails leaves no half of two models."""
-        for name in (*STEPS.split(), "feature_names_in"):
+    def _reset(self) -> None:
+        """Delete the results of an earlier fit, so that a failed fit cannot mix two models."""
+        for name in (*FITTED.split(), "feature_names_in"):
             self.__dict__.pop(f"{name}_", None)
 
     def _validated(self, X: Any) -> np.ndarray:
@@ -89,7 +91,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """A `Model` that ends with the features."""
 
     def transform(self, X: Any) -> np.ndarray:
-        """(samples, ``n_features_out_``) features."""
+        """The (samples, ``n_features_out_``) features of X, which has the form that `fit` takes."""
         return self._apply(X)
 
     @property
@@ -129,7 +131,7 @@ class Predictor(Model):
         self.readout_: Any = readout
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class or the estimate for each sample."""
+        """The class or the estimate for each sample of X, which has the form that `fit` takes."""
         return self._apply(X, "predict")
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -144,7 +146,7 @@ class Classifier(ClassifierMixin, Predictor):
     false_alarms: float = field(default=0.05, kw_only=True)
 
     def novelty(self, X: Any) -> np.ndarray:
-        """For each sample, how far its features lie from those of the nearest class.
+        """For each sample of X, how far its features lie from those of the nearest class.
 
         About the share `false_alarms` of familiar samples lie above ``novelty_threshold_``.
         """
@@ -152,7 +154,7 @@ class Classifier(ClassifierMixin, Predictor):
         with full_precision(float64_device(self.device)):
             return array(self._in_blocks(lambda part: distance(self._features(part)), X))
 
-    def _class_gaussians(self) -> Gaussians:
+    def _class_gaussians(self) -> ClassGaussians:
         if not hasattr(self, "gaussians_"):
             raise ValueError("A model from a version-1 file cannot do this. Fit it again.")
         return self.gaussians_
@@ -160,20 +162,20 @@ class Classifier(ClassifierMixin, Predictor):
     def _fit_novelty(
         self, kernel: Kernel, sample: Tensor, groups: np.ndarray, weights: np.ndarray
     ) -> None:
-        """From the features and groups of the leading rows, and the weights of all."""
+        """Fit the class Gaussians, given the leading rows' features and all groups and weights."""
         rate, rows = arguments.real("false_alarms", self.false_alarms, 0, 0.5), slice(len(sample))
         codes = tensor(groups[rows], self.device).long()
-        weighted = codes, tensor(weights[rows] * len(weights) / len(sample), self.device)
+        counts = tensor(weights[rows] * len(weights) / len(sample), self.device)
         x, largest = kernel.normalised(sample, sample), float(sample.norm(dim=1).max())
-        self.gaussians_: Gaussians = Gaussians.fit(kernel, x, *weighted, largest)
-        self.novelty_threshold_ = self.gaussians_.threshold(sample, *weighted, rate)
+        self.gaussians_: ClassGaussians = ClassGaussians.fit(kernel, x, codes, counts, largest)
+        self.novelty_threshold_ = self.gaussians_.threshold(sample, codes, counts, rate)
 
     @available_if(lambda self: self.readout is None or hasattr(self.readout, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of ``classes_``, for each sample."""
+        """The probability of each of ``classes_``, for each sample of X."""
         return self._apply(X, "predict_proba")
 
     @available_if(lambda self: hasattr(self.readout, "decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
-        """That of `readout`, if one was given and has it."""
+        """The scores that `readout` gives the samples of X, if it was given and has this method."""
         return self._apply(X, "decision_function")

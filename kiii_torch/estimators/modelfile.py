@@ -33,11 +33,11 @@ _KINDS: dict[str, _Kind] = {}
 
 
 def stored(tag: str, keys: str = "", fitted: str = "") -> Callable[[_Class], _Class]:
-    """Let a model file hold a class. The tag and the keys are format, and must never change.
+    """Let a model file hold a class. The tag and keys are part of the format, and never change.
 
     Args:
-        tag: What the file calls it.
-        keys: What the file calls its constructor's arguments, in their order. A public class
+        tag: The name of the class in the file.
+        keys: The names of its constructor's arguments in the file, in order. A public class
             leaves this out, and is stored by its documented keywords.
         fitted: An estimator's fitted attributes, without their final underscore.
     """
@@ -65,9 +65,9 @@ class Saveable(BaseEstimator):
         """Write the fitted model to a file that `load` reads. A failure leaves any old file whole.
 
         Args:
-            path: Where.
-            metadata: Anything that JSON can hold. It comes back as ``metadata_``. None keeps
-                what the model was loaded with.
+            path: The file to write. By convention its name ends in .kiii.
+            metadata: A dict of anything that JSON can hold. It comes back as ``metadata_``. None
+                keeps what the model was loaded with.
         """
         check_is_fitted(self)
         arrays: dict[str, np.ndarray] = {}
@@ -84,7 +84,15 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
 
     Args:
         path: A file written by an estimator's ``save`` or by ``kiii fit``.
-        device: Where the model is to run, wherever it was fitted.
+        device: The torch device on which the model is to run, whichever one it was fitted on.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model = KIIIClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1])
+        ...     model.save(f"{folder}/model.kiii", metadata={"units": "cm"})
+        ...     load(f"{folder}/model.kiii").metadata_
+        {'units': 'cm'}
     """
     arguments.device(device)
     with open(path, "rb"):  # Its errors name the file and the cause, unlike those of safe_open.
@@ -105,7 +113,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
         description = json.loads(text)
         tree = _decode(description["model"], arrays)
         tree = upgrade(tree) if version == 1 else tree
-        _rehearse(_build(tree, "cpu", bypass=True))
+        _check_on_one_sample(_build(tree, "cpu", bypass=True))
         model = _build(tree, device)
         model.metadata_ = description["metadata"]
     except Exception as error:  # An edited description can make any step fail in any way.
@@ -201,7 +209,7 @@ def _build(node: Any, device: str, bypass: bool = False) -> Any:
     return value
 
 
-def _rehearse(model: Any) -> None:
+def _check_on_one_sample(model: Any) -> None:
     """Run one sample through a model, to show that its parts fit together."""
     width = arguments.whole("n_features_in", model.n_features_in_, 1, 2**26)
     if len(vars(model).pop("feature_names_in_", range(width))) != width:

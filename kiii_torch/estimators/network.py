@@ -1,4 +1,4 @@
-"""The middle step of an estimator: a K-set, and the one scaling from signals to its receptors."""
+"""The network of an estimator, and the middle step of those for tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.steps import Scale
+from kiii_torch.estimators.scalers import Scaler
 from kiii_torch.networks import KIII, KSet, State
 from kiii_torch.wiring import KIII_WIRING, KIIIParams, Wiring
 
@@ -20,10 +20,16 @@ _STATES_AT_ONCE = 2**16  # The states of so many rows x channels stay in one cor
 
 @stored("network", "wiring params rest gain max_step")
 @dataclass(frozen=True)
-class Network:
+class NetworkSpec:
     """A K-set for any number of channels, whose receptors get ``rest + gain * signal``.
 
-    With no wiring the network is bypassed: the receptor input takes the place of its output.
+    Attributes:
+        wiring: Its nodes and links. With None the network is bypassed: the receptor input takes the
+            place of its output.
+        params: The value of each of the wiring's parameters.
+        rest: The receptor input for a signal of 0.
+        gain: The change of that input for a signal of 1.
+        max_step: The longest step of the integration, in ms.
     """
 
     wiring: Wiring | None = field(hash=False)
@@ -38,7 +44,7 @@ class Network:
         arguments.real("max_step", self.max_step, MIN_STEP)
         if self.wiring is not None:
             self.wiring.check(self.params)
-            shared(self, 1, self.max_step, "cpu", torch.float32)  # It names what is missing.
+            cached_kset(self, 1, self.max_step, "cpu", torch.float32)  # This checks the parameters.
             if self.wiring.output in self.wiring.central:
                 raise ValueError("The wiring's output must be a node that every channel has.")
 
@@ -55,11 +61,13 @@ class Network:
             return KIII(channels, KIIIParams(**self.params), **options)
         return KSet(self.wiring, channels, self.params, **options)
 
-    def hold(self, signals: Tensor, duration: float, readings: int) -> Tensor:
+    def present(self, signals: Tensor, duration: float, readings: int) -> Tensor:
         """The output, (rows, readings, channels), while each row is held for `duration` ms."""
         if self.wiring is None:
             return self.receptors(signals)[:, None]
-        net = shared(self, signals.shape[1], duration / readings, signals.device, signals.dtype)
+        net = cached_kset(
+            self, signals.shape[1], duration / readings, signals.device, signals.dtype
+        )
         return net.present(self.receptors(signals), duration)
 
     def stream(
@@ -73,21 +81,24 @@ class Network:
         if self.wiring is None:
             return [x], None
         nodes = [node.name for node in self.wiring.nodes if not node.central]
-        nodes.sort(key=lambda name: name != self.wiring.output)  # type: ignore[union-attr]
-        traces, state = _units(self, speeds, dt, x.device)(x, state, record=nodes)
+        nodes.sort(key=self.wiring.output.__ne__)  # The output comes first.
+        traces, state = _cached_units(self, speeds, dt, x.device)(x, state, record=nodes)
         return [*traces.values(), x], state
 
 
 @lru_cache(maxsize=32)
-def shared(
-    network: Network, channels: int, dt: float, device: torch.device, dtype: torch.dtype
+def cached_kset(
+    network: NetworkSpec, channels: int, dt: float, device: torch.device, dtype: torch.dtype
 ) -> KSet:
-    """The one K-set for these settings. It must not be changed."""
+    """The K-set for these settings. All callers share it, so none may change it."""
     return network.build(channels, dt).to(device, dtype)
 
 
 @lru_cache(maxsize=64)
-def _units(network: Network, speeds: tuple[float, ...], dt: float, device: torch.device) -> KSet:
+def _cached_units(
+    network: NetworkSpec, speeds: tuple[float, ...], dt: float, device: torch.device
+) -> KSet:
+    """A shared K-set with a channel for each speed, which multiplies that channel's rates."""
     nodes = network.wiring.nodes if network.wiring else ()
     rates = sorted({name for n in nodes if not (n.central or n.delay) for name in n.rates})
     net = network.build(len(speeds), dt, method="leapfrog", per_channel=rates).float()
@@ -98,7 +109,7 @@ def _units(network: Network, speeds: tuple[float, ...], dt: float, device: torch
 
 @stored("held response", "network duration readings pooled scales")
 @dataclass(frozen=True)
-class HeldResponse:
+class TableNetwork:
     """From the views of a table to features: each channel's mean output while a row is held.
 
     Attributes:
@@ -110,11 +121,11 @@ class HeldResponse:
         scales: For each view, what brings the mean variance of its features to 1.
     """
 
-    network: Network
+    network: NetworkSpec
     duration: float
     readings: int = 4
     pooled: int = 0
-    scales: Sequence[Scale] = ()
+    scales: Sequence[Scaler] = ()
 
     def __post_init__(self) -> None:
         arguments.real("duration", self.duration, 1, MAX_DURATION)
@@ -122,7 +133,7 @@ class HeldResponse:
 
     def fit_scales(self, responses: Sequence[Tensor]) -> tuple[Self, Tensor]:
         """This step with scales that are fitted to each view's `response`, and those features."""
-        scales = [Scale.together(x, widest=False, limit=100.0) for x in responses]
+        scales = [Scaler.jointly(x, widest=False, limit=100.0) for x in responses]
         return replace(self, scales=scales), torch.cat([s(x) for s, x in zip(scales, responses)], 1)
 
     def __call__(self, views: Sequence[Tensor]) -> Tensor:
@@ -139,7 +150,7 @@ class HeldResponse:
         signals = signals.double() if self.pooled else signals.float()
         rows = _STATES_AT_ONCE * torch.get_num_threads() // signals.shape[1] // 32 * 32
         parts = signals.split(max(32, rows)) if signals.is_cpu else [signals]
-        traces = (self.network.hold(part, self.duration, self.readings) for part in parts)
+        traces = (self.network.present(part, self.duration, self.readings) for part in parts)
         means = torch.cat([trace.double().mean(1) for trace in traces])
         if not self.pooled:
             return means

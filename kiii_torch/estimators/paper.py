@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kiii_torch import arguments
 from kiii_torch.estimators.model import Model
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.network import MAX_DURATION, Network
+from kiii_torch.estimators.network import MAX_DURATION, NetworkSpec
 from kiii_torch.estimators.svm import SVM
 from kiii_torch.estimators.tensors import in_blocks
 from kiii_torch.features import CepstralPeaks, Cepstrum, SegmentSD, summarise
@@ -38,11 +38,11 @@ _MARGIN_SCALE = 1.5  # From the SVM's margins to logits: a margin of 1 then read
 
 @stored("paper protocol", "method network duration cepstrum peaks")
 @dataclass(frozen=True)
-class Protocol:
+class Presentation:
     """How a row is presented to a network, and which features are read from its trace."""
 
     method: Method
-    network: Network
+    network: NetworkSpec
     duration: float
     cepstrum: Literal["dct", "idft"]
     peaks: bool
@@ -76,8 +76,8 @@ class Protocol:
 
 @stored("odour", "lateral report count total squares rows")
 @dataclass(frozen=True)
-class Odour:
-    """One class: its network's weights, sums over its samples' features, and the rows at hand."""
+class ClassModel:
+    """One class: its network's weights, sums over its samples' features, and its training rows."""
 
     lateral: np.ndarray | None
     report: Report
@@ -94,11 +94,11 @@ class Odour:
 @stored("paper classifier", fitted="protocol odours svm classes")
 @dataclass(eq=False, repr=False)
 class PaperClassifier(ClassifierMixin, Model):
-    """One KIII for each class, taught that class's samples by Hebbian learning.
+    """One KIII for each class, trained on that class's samples by Hebbian learning.
 
-    By default the columns go to the receptors as they are, so they should lie between about 0 and
-    10: ``PaperClassifier("cepstrum").fit(*load_iris(return_X_y=True))``. The other arguments are
-    those of `KIIIClassifier`.
+    This is the classifier of Obayashi et al. (2016). By default the columns go to the receptors as
+    they are, so they should lie between about 0 and 10. The arguments `params`, `wiring`,
+    `max_step`, `bypass` and `device` are those of `KIIIClassifier`.
 
     Args:
         method: "sd" and "cepstrum" choose the class whose network responds most nearly as it did
@@ -108,12 +108,22 @@ class PaperClassifier(ClassifierMixin, Model):
         peaks: Read the positions and heights of its two highest peaks, not its first four values.
         hebbian: The settings of the learning rule. None is the method's own. The rule is always
             the paper's, so ``retain`` is ignored.
-        epochs: The most passes of it. 0 leaves the networks untrained.
+        epochs: The most passes over the samples. 0 leaves the networks untrained.
         keep_rows: Write the training rows into the model file too, for a later `partial_fit`.
+        duration: How long each row is held on the receptors, in ms.
+        rest: The receptor input for a value of 0.
+        gain: The change of that input for a value of 1.
         random_state: Shuffles each class's samples, for a rule that learns one at a time.
 
     Attributes:
         classes_: The labels.
+        n_features_in_: The number of columns.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> PaperClassifier("cepstrum").fit(X[::5], y[::5]).predict(X[[1, 51]])
+        array([0, 1])
     """
 
     method: Method = "cepstrum_svm"
@@ -129,15 +139,20 @@ class PaperClassifier(ClassifierMixin, Model):
     max_step: float = 0.5
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Teach each class's network, and learn the read-out."""
-        self._forget()
+        """Train each class's network and the read-out, on (samples, features) X and labels y."""
+        self._reset()
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn more samples, of new classes or of old ones, as `fit` would with all so far.
 
         A model that was saved without `keep_rows` has lost its old rows. Their networks then stay
-        as they are, and "cepstrum_svm" cannot go on. `classes` is not needed, and is ignored.
+        as they are, and "cepstrum_svm" cannot go on.
+
+        Args:
+            X: (samples, features).
+            y: The label of each sample.
+            classes: Ignored. scikit-learn passes it, but classes need not be announced here.
         """
         first = not self.__sklearn_is_fitted__()
         X, y = validate_data(self, X, y, dtype=np.float32, reset=first)
@@ -145,12 +160,14 @@ class PaperClassifier(ClassifierMixin, Model):
         check_classification_targets(y)
         if first:
             options = self.duration, self.cepstrum, bool(self.peaks)
-            self.protocol_ = Protocol(self.method, self._network(), *options)
+            self.protocol_ = Presentation(self.method, self._network(), *options)
         elif self.method != self.protocol_.method:
             raise ValueError(f"This model learned by {self.protocol_.method!r}. Call fit().")
         else:
             unique_labels(self.classes_, y)  # It refuses a mix of text and numbers.
-        known: dict[Any, Odour] = {} if first else dict(zip(self.classes_.tolist(), self.odours_))
+        known: dict[Any, ClassModel] = (
+            {} if first else dict(zip(self.classes_.tolist(), self.odours_))
+        )
         if self.method == "cepstrum_svm" and not all(len(odour.rows) for odour in known.values()):
             raise ValueError(
                 "The SVM must be refitted to the old rows, and this model was saved without them. "
@@ -164,27 +181,30 @@ class PaperClassifier(ClassifierMixin, Model):
             rows = np.vstack([odour.rows for odour in odours])
             self.svm_ = SVM.fit(np.hstack(self._responses(odours, rows)), codes)
         self.classes_: np.ndarray = labels
-        self.odours_: list[Odour] = odours
+        self.odours_: list[ClassModel] = odours
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class of each sample."""
+        """The class of each row of the (samples, features) X."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A softmax of the margins, or of the distances against their spread. Not calibrated."""
+        """Uncalibrated probabilities of ``classes_``, for each row of the (samples, features) X.
+
+        They are a softmax of the SVM's margins, or of the distances relative to their spread.
+        """
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False)
         return softmax(np.vstack(in_blocks(self._scores, X)), 1)
 
     @property
     def reports_(self) -> list[Report]:
-        """What each class's latest learning did."""
+        """The report of the latest Hebbian learning of each of ``classes_``."""
         return [odour.report for odour in self.odours_]
 
     def network(self, label: Any) -> KSet:
-        """A copy of the network that learned a class."""
+        """A copy of the network that was trained on the class `label`."""
         check_is_fitted(self)
         if label not in (labels := self.classes_.tolist()):
             raise ValueError(f"There is no class {label!r}. Choose from {labels}.")
@@ -206,13 +226,13 @@ class PaperClassifier(ClassifierMixin, Model):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def _learn(self, old: Odour | None, X: np.ndarray) -> Odour:
+    def _learn(self, old: ClassModel | None, X: np.ndarray) -> ClassModel:
         """A class after more rows. All its sums come from the weights that it ends with."""
         if old is not None and not len(X):
             return old
         rows = X if old is None else np.vstack([old.rows, X])
         if old is None or len(old.rows) == old.count:
-            X, old = rows, Odour(None, Report(0, False, 0, 0), 0, np.zeros(1), 0.0, rows)
+            X, old = rows, ClassModel(None, Report(0, False, 0, 0), 0, np.zeros(1), 0.0, rows)
             if self.protocol_.network.wiring is not None:
                 net = self.protocol_.build(X.shape[1], None, self.device)
                 order = check_random_state(self.random_state).permutation(len(X))
@@ -224,9 +244,9 @@ class PaperClassifier(ClassifierMixin, Model):
             return replace(old, count=old.count + len(X), rows=rows)
         features = self.protocol_.features(X, old.lateral, self.device).astype(np.float64)
         sums = old.total + features.sum(0), old.squares + float(np.square(features).sum())
-        return Odour(old.lateral, old.report, old.count + len(X), *sums, rows)
+        return ClassModel(old.lateral, old.report, old.count + len(X), *sums, rows)
 
-    def _responses(self, odours: list[Odour], X: np.ndarray) -> list[np.ndarray]:
+    def _responses(self, odours: list[ClassModel], X: np.ndarray) -> list[np.ndarray]:
         """Every sample goes through every network. Using its own alone would leak its label."""
         return [self.protocol_.features(X, odour.lateral, self.device) for odour in odours]
 

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 UNITS, PLANES = 16, 16
-"""The units of a bank come in multiples of the first, and each has the second's count of planes."""
+"""A bank has a multiple of `UNITS` units, and each unit has `PLANES` planes."""
 
 
 def pool(totals: Tensor, points: Sequence[Tensor], normals: Tensor, lengths: Tensor) -> None:
-    """Take more frames into each plane's greatest height, and its sum of heights cut to [0, 1].
+    """Add frames to each plane's greatest height, and to its sum of heights clipped to [0, 1].
+
+    The height of a point is its signed distance from the plane, in the units of the normal.
 
     Args:
         totals: (samples, 2, planes, units): the greatest heights and the sums, changed in place.
@@ -35,8 +37,7 @@ def _plain(totals: Tensor, points: Sequence[Tensor], normals: Tensor, lengths: T
     heights = normals[:, -1].expand(*points[0].shape[:2], -1, -1).clone()
     for axis, x in enumerate(points):
         heights.addcmul_(x[:, :, None], normals[:, axis])
-    heights *= (torch.arange(heights.shape[1], device=lengths.device) < lengths[:, None])[
-        :, :, None, None
-    ]
+    valid = torch.arange(heights.shape[1], device=lengths.device) < lengths[:, None]
+    heights *= valid[:, :, None, None]
     totals[:, 0] = totals[:, 0].maximum(heights.amax(1))
     totals[:, 1] += heights.clamp_(0, 1).sum(1)

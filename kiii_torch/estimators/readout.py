@@ -17,7 +17,7 @@ from kiii_torch.estimators import ridge, tuning
 from kiii_torch.estimators.kernels import Kernel, working_columns
 from kiii_torch.estimators.modelfile import Saveable, stored
 from kiii_torch.estimators.rows import SAMPLE_ROWS, TrainingRows, training_rows
-from kiii_torch.estimators.steps import Scale, through
+from kiii_torch.estimators.scalers import Scaler, apply_steps
 from kiii_torch.estimators.tensors import BLOCK, array, float64_device, in_blocks, tensor
 from kiii_torch.precision import full_precision
 
@@ -57,13 +57,13 @@ class _Readout(Saveable):
         rows = training_rows(self, X, y, sample_weight)
         with full_precision(float64_device(self.device)):
             sample = tensor(X[rows.numbers[:SAMPLE_ROWS]], self.device)
-            self.scaler_ = scaler = Scale.together(sample, widest=False, limit=1e6)
+            self.scaler_ = scaler = Scaler.jointly(sample, widest=False, limit=1e6)
             sample = scaler(sample)
             choice = self._tune(rows, lambda count: sample[:count])
             self._solve(rows, choice, sample, lambda i: scaler(tensor(X[i], self.device)))
         return self
 
-    def _tune(self, rows: TrainingRows, leading: Callable[[int], Tensor]) -> tuning.Choice:
+    def _tune(self, rows: TrainingRows, leading: Callable[[int], Tensor]) -> tuning.BlendChoice:
         """Scale the targets and choose the blend. `leading` gives up to so many rows' features."""
         y, priors = rows.y, None
         if is_classifier(self):
@@ -79,7 +79,7 @@ class _Readout(Saveable):
     def _solve(
         self,
         rows: TrainingRows,
-        choice: tuning.Choice,
+        choice: tuning.BlendChoice,
         sample: Tensor,
         features: Callable[[np.ndarray], Tensor],
     ) -> None:
@@ -139,7 +139,9 @@ class _Readout(Saveable):
         X = validate_data(self, X, reset=False)
         steps = [self.scaler_] if hasattr(self, "scaler_") else []
         with full_precision(device := float64_device(self.device)):
-            blocks = in_blocks(lambda part: self._blend(through(steps, tensor(part, device))), X)
+            blocks = in_blocks(
+                lambda part: self._blend(apply_steps(steps, tensor(part, device))), X
+            )
         return np.concatenate(blocks)
 
 

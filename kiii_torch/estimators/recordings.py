@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_LAYOUT = "X must be (samples, time, channels), or a list of (time, channels) arrays"
+_EXPECTED = "X must be (samples, time, channels), or a list of (time, channels) arrays"
 _LONGEST_GAP = 0.2  # As a share of a series. A gap of two frames is always short enough.
 
 
@@ -16,7 +16,7 @@ def recordings(X: Any, names: Sequence[str] | None = None) -> tuple[np.ndarray, 
     DataFrames give their columns of those names, which by default are the first one's.
     """
     if sparse.issparse(X) or isinstance(X, (str, dict)) or not hasattr(X, "__len__"):
-        raise TypeError(f"{_LAYOUT}, not a {type(X).__name__}.")
+        raise TypeError(f"{_EXPECTED}, not a {type(X).__name__}.")
     items = X if isinstance(X, (list, tuple)) else np.asarray(X)
     if not len(items):
         raise ValueError("X has no series. Give at least one.")
@@ -29,7 +29,7 @@ def recordings(X: Any, names: Sequence[str] | None = None) -> tuple[np.ndarray, 
         if one.shape[1] != series[0].shape[1]:
             raise ValueError(
                 f"Series {index} has {one.shape[1]} channels, but series 0 has "
-                f"{series[0].shape[1]}. {_LAYOUT}: transpose them if time is their last axis."
+                f"{series[0].shape[1]}. {_EXPECTED}: transpose them if time is their last axis."
             )
     return series, known
 
@@ -53,18 +53,18 @@ def _recording(x: np.ndarray, index: int, names: list[str] | None) -> np.ndarray
     if x.dtype.kind not in "biuf":
         raise TypeError(f"Series {index} must hold real numbers, not {x.dtype}. Convert it.")
     if x.ndim not in (1, 2) or not x.size:
-        raise ValueError(f"{_LAYOUT}, but series {index} has shape {x.shape}.")
+        raise ValueError(f"{_EXPECTED}, but series {index} has shape {x.shape}.")
     x = x.reshape(len(x), -1)
     if np.isfinite(x).all():
         return x
     x = x[: len(x) - np.isnan(x[::-1]).all(1).argmin()].copy()
     for channel in np.flatnonzero(~np.isfinite(x).all(0)).tolist():
         name = names[channel] if names and len(names) == x.shape[1] else channel
-        x[:, channel] = _bridged(x[:, channel], f"Channel {name!r} of series {index}")
+        x[:, channel] = _interpolated(x[:, channel], f"Channel {name!r} of series {index}")
     return x
 
 
-def _bridged(values: np.ndarray, subject: str) -> np.ndarray:
+def _interpolated(values: np.ndarray, subject: str) -> np.ndarray:
     """One channel with straight lines across its gaps. At either end, the nearest value is held."""
     if np.isinf(values).any():
         raise ValueError(f"{subject} is infinite at frame {np.isinf(values).argmax()}. Mend it.")
@@ -81,7 +81,7 @@ def _bridged(values: np.ndarray, subject: str) -> np.ndarray:
     return np.interp(np.arange(len(values)), known, values[known])
 
 
-def of_like_length(series: np.ndarray, values: int) -> Iterator[np.ndarray]:
+def by_similar_length(series: np.ndarray, values: int) -> Iterator[np.ndarray]:
     """Groups of row numbers that fit in `values`, unless alone, and waste little on padding."""
     sizes = np.array([one.size for one in series])
     rest = np.argsort(-sizes, kind="stable")

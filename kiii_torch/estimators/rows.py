@@ -14,7 +14,7 @@ SAMPLE_ROWS = 4096
 """The most rows whose features are held at once. The scalings and the centres come from these."""
 
 MAX_CLASSES = 10_000
-_BANDS = 8  # Of a quantity, to stand for classes
+_BANDS = 8  # A quantity is cut into this many bands, which take the place of classes.
 _LEVELS = 32  # A column with more distinct values counts as continuous.
 
 
@@ -43,7 +43,7 @@ def row_weights(model: Any, y: np.ndarray, sample_weight: Any) -> np.ndarray:
     if (given := getattr(model, "class_weight", None)) is None:
         return weights
     labels, codes = np.unique(y, return_inverse=True)
-    if isinstance(given, dict):  # scikit-learn would read the label "007" as 7, so it gets codes.
+    if isinstance(given, dict):  # scikit-learn would read the label "007" as 7, so pass codes.
         if set(given) - set(labels.tolist()) and set(labels.tolist()) - set(given):
             raise ValueError(f"class_weight names {list(given)}, but y has {labels.tolist()}.")
         given = {code: given.get(label, 1.0) for code, label in enumerate(labels.tolist())}
@@ -64,7 +64,7 @@ def training_rows(model: Any, X: np.ndarray, y: np.ndarray, sample_weight: Any) 
     values = np.unique(y, return_inverse=True)[1] if classify else y
     numbers, weights = _merge_copies(X, values.reshape(len(y), -1), weights)
     groups = _classes(y[numbers]) if classify else _bands(y[numbers])
-    if classify and groups.max() + 1 == len(groups):  # Lone examples all count alike.
+    if classify and groups.max() + 1 == len(groups):  # With one row a class, all count alike.
         weights = np.ones(len(groups))
     order = _stratified_order(groups, check_random_state(model.random_state))
     numbers = numbers[order]
@@ -115,7 +115,10 @@ def _bands(y: np.ndarray) -> np.ndarray:
 
 
 def _stratified_order(groups: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Ten rows of each of up to 100 groups come first, so that even rare ones can be left out."""
+    """A shuffled order in which every leading part has the groups in proportion.
+
+    Ten rows of each of up to 100 groups come first, so that rare groups have leave-one-out errors.
+    """
     order = random.permutation(len(groups))
     order = order[np.argsort(groups[order], kind="stable")]
     counts = np.bincount(groups)

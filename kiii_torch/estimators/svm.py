@@ -32,6 +32,7 @@ class SVM:
 
     @classmethod
     def fit(cls, features: np.ndarray, codes: np.ndarray) -> Self:
+        """Fit to (rows, features), whose classes are numbered from 0 in `codes`."""
         # These take long to import, and most programs never use this class.
         from sklearn.preprocessing import StandardScaler
         from sklearn.svm import SVC

@@ -13,18 +13,18 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from kiii_torch.estimators.encoder import TableEncoder
-from kiii_torch.estimators.images import KEEP, Coefficients
+from kiii_torch.estimators.images import KEEP, ImageCoefficients
 from kiii_torch.estimators.kernels import Kernel, working_columns
-from kiii_torch.estimators.model import STEPS, Classifier, Model, Predictor, Transformer
+from kiii_torch.estimators.model import FITTED, Classifier, Model, Predictor, Transformer
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.network import HeldResponse
+from kiii_torch.estimators.network import TableNetwork
 from kiii_torch.estimators.paper import Method, PaperClassifier
 from kiii_torch.estimators.rows import SAMPLE_ROWS, TrainingRows, training_rows
-from kiii_torch.estimators.steps import through
+from kiii_torch.estimators.scalers import apply_steps
 from kiii_torch.estimators.tensors import float64_device, tensor
 from kiii_torch.precision import full_precision
 
-_SAMPLE_VALUES = 2**22  # The most that the scalings are learned from
+_SAMPLE_VALUES = 2**22  # The scalings are learned from at most this many values.
 _ORDER_STATISTICS = 64  # The most features of an invariant model
 
 
@@ -42,17 +42,23 @@ class _TableModel(Model):
 
         Returns each view's signals for those rows, and the kernels that suit the view.
         """
-        invariant, front = bool(self.invariant), []
+        invariant, preprocessing = bool(self.invariant), []
         pooled = min(X.shape[1], _ORDER_STATISTICS) if invariant else 0
-        network = HeldResponse(self._network(), self.duration, pooled=pooled)
+        network = TableNetwork(self._network(), self.duration, pooled=pooled)
         if self.image_shape is not None:
             if invariant:
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
-            front = [Coefficients.fit(self.image_shape, X.shape[1], self.keep)]
-        count = SAMPLE_ROWS if front else min(SAMPLE_ROWS, max(256, _SAMPLE_VALUES // X.shape[1]))
-        x = self._in_blocks(lambda i: through(front, tensor(X[i], self.device)), numbers[:count])
+            preprocessing = [ImageCoefficients.fit(self.image_shape, X.shape[1], self.keep)]
+        count = (
+            SAMPLE_ROWS
+            if preprocessing
+            else min(SAMPLE_ROWS, max(256, _SAMPLE_VALUES // X.shape[1]))
+        )
+        x = self._in_blocks(
+            lambda i: apply_steps(preprocessing, tensor(X[i], self.device)), numbers[:count]
+        )
         known = None if groups is None else tensor(groups[:count], self.device).long()
-        self.encoder_, signals, kernels = TableEncoder.fit(x, known, front, invariant)
+        self.encoder_, signals, kernels = TableEncoder.fit(x, known, preprocessing, invariant)
         self.network_ = network
         return signals, kernels
 
@@ -74,7 +80,7 @@ class _TablePredictor(_TableModel, Predictor):
             y: The label, or the quantities, of each sample.
             sample_weight: (samples,). A weight of 2 counts a sample twice.
         """
-        self._forget()
+        self._reset()
         X, y = validate_data(self, X, y, multi_output=base.is_regressor(self))
         rows = training_rows(self, X, y, sample_weight)
         with full_precision(float64_device(self.device)):
@@ -138,25 +144,28 @@ def _merge_small_classes(groups: np.ndarray) -> np.ndarray:
     return np.unique(np.where(merged, -1, groups), return_inverse=True)[1]
 
 
-@stored("table classifier", fitted=STEPS)
+@stored("table classifier", fitted=FITTED)
 @dataclass(eq=False, repr=False)
 class KIIIClassifier(Classifier, _TablePredictor):
     """A classifier for (samples, features) tables in any units, and for images.
 
-    The encoder scales the columns in several ways. Each way has its own network, whose mean M1
-    activities go to the read-out: ``KIIIClassifier().fit(X, y).predict_proba(X_new)``.
+    The encoder scales the columns in several ways, called views. Each view has its own network,
+    with a channel for each column. A row is held on the receptors, and each channel's mean M1
+    activity goes to the read-out.
 
     Args:
-        readout: A scikit-learn estimator to fit to the features. None is `ReadoutClassifier`,
+        readout: A scikit-learn estimator to fit to the features. None uses `ReadoutClassifier`,
             which tunes itself and can be saved.
-        params: A `KIIIParams`, or a dict of changes to Table I, such as ``{"w_mg": -1.5}``.
-        wiring: Another K-set's `Wiring`. `params` must then give the values that Table I lacks.
+        params: A `KIIIParams`, or a dict of changes to the default parameters, which are those of
+            Table I in Obayashi et al. (2016). An example is ``{"w_mg": -1.5}``.
+        wiring: The `Wiring` of another K-set. `params` must then give any values that the KIII
+            lacks.
         rest: The receptor input for an average value. From -1 to 0, the KIII is damped.
-        gain: The change of that input for one SD.
+        gain: The change of that input for one standard deviation.
         max_step: The longest step of the integration, in ms.
-        bypass: Leave out the network and keep all else: the control for what it adds.
-        device: Where the network and the built-in read-out run.
-        random_state: Draws the read-out's centres, and picks the rows that stand for a large table.
+        bypass: Leave out the network and keep all else, to measure what the network adds.
+        device: The torch device for the network and the built-in read-out, such as "cuda".
+        random_state: Seeds the read-out's centres, and the sample of rows that tunes it.
         image_shape: (height, width) or (colours, height, width), if each row is a flattened image.
         keep: How many of an image's lowest DCT coefficients, along each axis, replace its pixels.
         invariant: Scale all columns alike and pool over the channels, in float64, so that no
@@ -167,36 +176,73 @@ class KIIIClassifier(Classifier, _TablePredictor):
 
     Attributes:
         encoder_: Maps rows to a tensor of signals for each view.
-        network_: Maps those to a tensor of features.
+        network_: Maps those signals to a tensor of features.
         readout_: The fitted read-out.
         classes_: The labels.
         novelty_threshold_: A sample whose `novelty` is higher is unlike the training data.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X was a DataFrame.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> KIIIClassifier().fit(X[::2], y[::2]).predict(X[[1, 51, 101]])
+        array([0, 1, 2])
     """
 
     @staticmethod
     def paper(method: Method = "cepstrum_svm", **options: Any) -> PaperClassifier:
-        """The paper's classifier: "sd", "cepstrum" or "cepstrum_svm". See `PaperClassifier`."""
+        """The classifier of Obayashi et al. (2016).
+
+        Args:
+            method: "sd", "cepstrum" or "cepstrum_svm".
+            **options: The other arguments of `PaperClassifier`.
+        """
         return PaperClassifier(method, **options)
 
 
-@stored("table regressor", fitted=STEPS)
+@stored("table regressor", fitted=FITTED)
 class KIIIRegressor(base.MultiOutputMixin, base.RegressorMixin, _TablePredictor):
     """A regressor for one or more quantities, such as concentrations.
 
-    It has the arguments and steps of `KIIIClassifier`, but no classes.
+    It works as `KIIIClassifier` does, with bands of the target in place of classes. It takes the
+    same arguments, except for `class_weight` and `false_alarms`.
+
+    Attributes:
+        encoder_: Maps rows to a tensor of signals for each view.
+        network_: Maps those signals to a tensor of features.
+        readout_: The fitted read-out, by default a `ReadoutRegressor`.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X was a DataFrame.
+
+    Example:
+        >>> X = np.random.default_rng(0).uniform(0, 2, (100, 2))
+        >>> KIIIRegressor().fit(X, X[:, 0] * X[:, 1]).predict([[1.5, 1.0]]).round(1)
+        array([1.5])
     """
 
 
-@stored("table transformer", fitted=STEPS)
+@stored("table transformer", fitted=FITTED)
 class KIIITransformer(Transformer, _TableModel):
     """The network's features of a table, of about unit variance, for any estimator to follow.
 
-    It is `KIIIClassifier` without the read-out, and with the views that need no labels.
+    It is `KIIIClassifier` without the read-out, and with only the views that need no labels. It
+    takes the same arguments, except for `readout`, `class_weight` and `false_alarms`.
+
+    Attributes:
+        encoder_: Maps rows to a tensor of signals for each view.
+        network_: Maps those signals to a tensor of features.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X was a DataFrame.
+
+    Example:
+        >>> KIIITransformer().fit_transform(np.random.default_rng(0).normal(size=(50, 4))).shape
+        (50, 20)
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the scalings."""
-        self._forget()
+        """Learn the scalings from the (samples, features) X. y is ignored."""
+        self._reset()
         X = validate_data(self, X)
         numbers = check_random_state(self.random_state).permutation(len(X))
         with full_precision(float64_device(self.device)):

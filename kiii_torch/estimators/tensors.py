@@ -40,7 +40,7 @@ def group_means(x: Tensor, groups: Tensor, weights: Tensor | None = None) -> Ten
 
 
 def array(x: Tensor) -> np.ndarray:
-    """A tensor as a step keeps it: on no device, so that any machine can load it."""
+    """A NumPy copy of a tensor. Fitted steps hold these, so that they are tied to no device."""
     return x.numpy(force=True).copy()
 
 

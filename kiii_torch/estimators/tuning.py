@@ -20,7 +20,7 @@ _PILOT_ROWS, _PILOT_ROWS_A_CLASS, _SHORTLIST = 192, 8, 3
 _FEWEST_ROWS, MOST_ROWS, _LINEAR_ROWS = 512, 1200, 600
 
 
-class Term(NamedTuple):
+class BlendTerm(NamedTuple):
     """A regression that is to be fitted, with its ridge penalty and its share of the blend."""
 
     kernel: Kernel
@@ -28,7 +28,7 @@ class Term(NamedTuple):
     share: float
 
 
-class Choice(NamedTuple):
+class BlendChoice(NamedTuple):
     """What the leave-one-out errors of some rows chose.
 
     Attributes:
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
         support: The share of rows near a boundary between classes, or 1 if that is not known.
     """
 
-    terms: list[Term]
+    terms: list[BlendTerm]
     ranking: list[Kernel]
     grams: dict[Kernel, Tensor]
     inverse_temperature: float | None = None
@@ -61,7 +61,7 @@ class Tuner(NamedTuple):
     targets: Callable[[slice], tuple[Tensor, Tensor]]
     priors: np.ndarray | None
 
-    def choose(self, kernels: Sequence[Kernel]) -> Choice:
+    def choose(self, kernels: Sequence[Kernel]) -> BlendChoice:
         """The best blend of these kernels, from no more rows than the problem needs.
 
         The time is cubic in those rows. So for classes, a small pilot sample chooses first. Its
@@ -84,7 +84,7 @@ class Tuner(NamedTuple):
             kernels = [kernel for kernel in kernels if kernel in shortlist]
         return self._trial(kernels, self.features(count), count)
 
-    def _trial(self, kernels: Sequence[Kernel], features: Tensor, count: int) -> Choice:
+    def _trial(self, kernels: Sequence[Kernel], features: Tensor, count: int) -> BlendChoice:
         """The choice of the first `count` rows of some features."""
         head = slice(min(count, len(features)))
         (y, weights), codes = self.targets(head), self.rows.groups[head]
@@ -102,15 +102,17 @@ class Tuner(NamedTuple):
         ranking = [kernels[i] for i in np.lexsort([np.square(weighted).sum((0, 1)), -shares])]
         one_shot = self.priors is not None and not several.any()
         terms = [
-            Term(kernel, _ONE_SHOT_PENALTY if one_shot and not kernel.is_linear else penalty, share)
+            BlendTerm(
+                kernel, _ONE_SHOT_PENALTY if one_shot and not kernel.is_linear else penalty, share
+            )
             for kernel, (penalty, _), share in zip(kernels, trials, shares)
             if share
         ]
         if self.priors is None or not scored.any():
-            return Choice(terms, ranking, grams)
+            return BlendChoice(terms, ranking, grams)
         scores, codes = (array(y) - errors @ shares + self.priors)[scored], codes[scored]
         inverse_temperature = calibrate(scores, codes, array(weights)[scored])
-        return Choice(terms, ranking, grams, inverse_temperature, _support(scores, codes))
+        return BlendChoice(terms, ranking, grams, inverse_temperature, _support(scores, codes))
 
 
 def leave_one_out(

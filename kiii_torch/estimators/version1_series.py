@@ -11,16 +11,16 @@ from torch.nn.functional import conv1d
 
 from kiii_torch import arguments
 from kiii_torch.estimators.modelfile import stored
-from kiii_torch.estimators.network import MAX_DURATION, Network, shared
-from kiii_torch.estimators.recordings import of_like_length
-from kiii_torch.estimators.steps import Scale
+from kiii_torch.estimators.network import MAX_DURATION, NetworkSpec, cached_kset
+from kiii_torch.estimators.recordings import by_similar_length
+from kiii_torch.estimators.scalers import Scaler
 from kiii_torch.networks import State
 
 _BATCH_VALUES, _TILE_FRAMES = 2**16, 2048
 
 
 @stored("version 1 bank", "stride dilation quiet mix taps offset hop centre planes axes")
-class Bank(NamedTuple):
+class FIRBank(NamedTuple):
     """A filter for each receptor of a network, and random planes through its outputs."""
 
     stride: int
@@ -37,11 +37,11 @@ class Bank(NamedTuple):
 
 @stored("version 1 filters", "scale banks lead")
 @dataclass(frozen=True)
-class Filters:
+class FIREncoder:
     """From series to each bank's squashed filter outputs, which start `lead` frames early."""
 
-    scale: Scale
-    banks: Sequence[Bank]
+    scale: Scaler
+    banks: Sequence[FIRBank]
     lead: int
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Filters:
             arguments.whole("lead and dilation", value, 0, 1000)
 
     def __call__(self, series: np.ndarray, device: torch.device | str = "cpu") -> Iterator[tuple]:
-        for rows in of_like_length(series, _BATCH_VALUES):
+        for rows in by_similar_length(series, _BATCH_VALUES):
             x = [self.scale(torch.tensor(one.astype(float), device=device)) for one in series[rows]]
             lengths = torch.tensor([[len(one)] for one in x], device=device)
             variances = torch.stack([one.var(0, correction=0) for one in x])[:, None].float()
@@ -57,7 +57,7 @@ class Filters:
             sums = torch.nn.functional.pad(sums, (0, 0, 1, 0))
             yield rows, [self._filter(bank, sums, variances, lengths) for bank in self.banks]
 
-    def _filter(self, bank: Bank, sums: Tensor, variances: Tensor, lengths: Tensor) -> tuple:
+    def _filter(self, bank: FIRBank, sums: Tensor, variances: Tensor, lengths: Tensor) -> tuple:
         span, count = (bank.taps.shape[1] - 1) * bank.dilation, -(-lengths // bank.stride)
         frames = torch.arange(-self.lead, int(count.max()) + span, device=sums.device) - span // 2
         width = lengths.clamp(max=bank.stride)
@@ -75,13 +75,13 @@ class Filters:
 
 @stored("version 1 response", "network dt settle scale")
 @dataclass(frozen=True)
-class Response:
+class Version1Network:
     """Hjorth's activity and mobility, the share of the time above each plane, and its timing."""
 
-    network: Network
+    network: NetworkSpec
     dt: float
     settle: float
-    scale: Scale
+    scale: Scaler
 
     def __post_init__(self) -> None:
         arguments.real("settle / dt", self.settle / self.dt, 1, MAX_DURATION)
@@ -94,18 +94,21 @@ class Response:
             parts.append(torch.cat([part for kind in kinds for part in kind], 1))
         return self.scale(torch.cat(parts)[np.concatenate(numbers).argsort()])
 
-    def _statistics(self, bank: Bank, x: Tensor, lengths: Tensor, lead: int) -> tuple[Tensor, ...]:
+    def _statistics(
+        self, bank: FIRBank, x: Tensor, lengths: Tensor, lead: int
+    ) -> tuple[Tensor, ...]:
         x = self.network.receptors(x)
         if self.network.wiring is not None:
-            net = shared(self.network, x.shape[2], self.dt, x.device, x.dtype)
+            net = cached_kset(self.network, x.shape[2], self.dt, x.device, x.dtype)
             rest = x.new_full((1, round(self.settle / self.dt), x.shape[2]), self.network.rest)
             x = net(x, State(*(part.expand(len(x), *part.shape[1:]) for part in net(rest)[1])))[0]
         time = (
             torch.arange(0, x.shape[1] - lead, bank.hop, device=x.device).float() + 0.5
         ) / lengths
-        live, planes = (time < 1).float(), x.new_tensor(bank.planes)
+        valid, planes = (time < 1).float(), x.new_tensor(bank.planes)
         weights = (
-            torch.stack([live, live * torch.cos(torch.pi * time)], 1) / live.sum(1)[:, None, None]
+            torch.stack([valid, valid * torch.cos(torch.pi * time)], 1)
+            / valid.sum(1)[:, None, None]
         )
         points, steps = x[:, lead :: bank.hop] - x.new_tensor(bank.centre), x.diff(dim=1)
         shares = x.new_zeros(len(x), 2, planes.shape[1])

@@ -8,7 +8,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from kiii_torch import arguments
-from kiii_torch.estimators.images import KEEP, Coefficients
+from kiii_torch.estimators.images import KEEP, ImageCoefficients
 
 
 class DCTTransform(v2.Transform):
@@ -18,7 +18,11 @@ class DCTTransform(v2.Transform):
     gives (..., colours * keep * keep). Labels, masks and boxes pass through.
 
     Args:
-        keep: How many coefficients along each axis, at most the shorter side.
+        keep: How many coefficients to keep along each axis, at most the shorter side.
+
+    Example:
+        >>> DCTTransform(keep=8)(torch.rand(1, 32, 32)).shape
+        torch.Size([64])
     """
 
     def __init__(self, keep: int = KEEP) -> None:
@@ -26,11 +30,11 @@ class DCTTransform(v2.Transform):
         self.keep = arguments.whole("keep", keep)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        """Transform one of the things in a sample."""
+        """Transform `inpt`, one item of a sample, if it is an image. `params` is not used."""
         if type(inpt) is not torch.Tensor and not isinstance(inpt, (Image.Image, tv_tensors.Image)):
             return inpt
         image = v2.functional.to_image(inpt).as_subclass(torch.Tensor)
         if not image.is_floating_point():
             image = v2.functional.to_dtype(image, scale=True)
         pixels = image.flatten(-3)
-        return Coefficients.fit(image.shape[-3:], pixels.shape[-1], self.keep)(pixels)
+        return ImageCoefficients.fit(image.shape[-3:], pixels.shape[-1], self.keep)(pixels)

@@ -10,7 +10,7 @@ from kiii_torch.features import inputs
 from kiii_torch.features.dct import FEW_COEFFICIENTS, cosines, dct, dct_matrix
 from kiii_torch.precision import matmul
 
-_SILENCE = 1e-20  # The amplitude that stands in for that of a channel of zeros
+_SILENCE = 1e-20  # This is added to every amplitude, so that a channel of zeros has a logarithm.
 
 
 def _log_power(x: Tensor) -> Tensor:
@@ -29,8 +29,13 @@ class Cepstrum(nn.Module):
     once more. Maps (batch, time, channels) to (batch, channels, keep).
 
     Args:
-        transform: "dct" for the paper's modified cepstrum, "idft" for the conventional one.
-        keep: How many coefficients. None keeps all, one a frame.
+        transform: "dct" for the modified cepstrum of Obayashi et al. (2016), or "idft" for the
+            conventional one.
+        keep: How many leading coefficients to return. None keeps all, one for each frame.
+
+    Example:
+        >>> Cepstrum(keep=4)(torch.randn(8, 300, 16)).shape
+        torch.Size([8, 16, 4])
     """
 
     def __init__(self, transform: Literal["dct", "idft"] = "dct", keep: int | None = 4) -> None:
@@ -70,13 +75,18 @@ class CepstralPeaks(nn.Module):
 
     Maps (batch, time, channels) to (batch, channels, 2 * count): position, height, position and so
     on, from the highest peak down. Heights are differentiable. A peak that is missing is (0, 0).
-    A peak stands above two neighbours on each side, since the modified cepstrum zigzags.
+    A peak stands above two neighbours on each side, since the modified cepstrum oscillates from
+    one coefficient to the next.
 
     Args:
-        transform: As for `Cepstrum`.
-        count: How many peaks.
+        transform: "dct" for the modified cepstrum, or "idft" for the conventional one.
+        count: How many peaks to return for each channel.
         start: The first position to search. Those below it hold the spectrum's overall slope.
         stop: The position at which the search ends.
+
+    Example:
+        >>> CepstralPeaks(count=2)(torch.randn(8, 300, 16)).shape
+        torch.Size([8, 16, 4])
     """
 
     def __init__(
@@ -94,8 +104,8 @@ class CepstralPeaks(nn.Module):
         near = self.cepstrum(traces)[..., self.start - 2 :].unfold(-1, 5, 1)
         middle, left, right = near[..., 2], near[..., :2].amax(-1), near[..., 3:].amax(-1)
         peaks = middle.masked_fill((middle <= left) | (middle < right), -torch.inf)
-        heights, places = peaks.topk(self.count)
-        pairs = torch.stack([(places + self.start).to(heights.dtype), heights], -1)
+        heights, positions = peaks.topk(self.count)
+        pairs = torch.stack([(positions + self.start).to(heights.dtype), heights], -1)
         return pairs.masked_fill(heights.isneginf()[..., None], 0).flatten(-2)
 
     def extra_repr(self) -> str:

@@ -24,7 +24,19 @@ def _rows_at_once(values_per_row: int, device: torch.device) -> int:
 def summarise(
     net: KSet, patterns: Tensor, summary: Callable[[Tensor], Tensor], duration: float = 300.0
 ) -> Tensor:
-    """``summary(net.present(patterns, duration))``, without ever holding all of the traces."""
+    """``summary(net.present(patterns, duration))``, without ever holding all of the traces.
+
+    Args:
+        net: The network.
+        patterns: (batch, channels): the inputs, each of which is held constant.
+        summary: A function from (batch, time, channels) traces to a result for each sample, such as
+            a `SegmentSD`. It is called on a block of the batch at a time.
+        duration: How long each pattern is held, in ms.
+
+    Example:
+        >>> summarise(KIII(4), torch.rand(100, 4), SegmentSD(), duration=50).shape
+        torch.Size([100, 4])
+    """
     if torch.compiler.is_compiling() or not isinstance(patterns, Tensor) or patterns.ndim != 2:
         return summary(net.present(patterns, duration))
     frames = max(1, round(arguments.positive("duration", duration) / net.dt))
@@ -47,14 +59,22 @@ def summarise(
 class KIIIFeatures(nn.Module):
     """A KIII as a feed-forward layer: (batch, channels) to (batch, ``out_features``).
 
-    Activations of about unit scale are squashed into receptor inputs between -1 and 0, where the
-    network is damped and its gradients are tame. The features are the mean of each channel's M1
-    and then its SD, shifted and scaled to be of about unit size.
+    A sigmoid maps activations of about unit scale to receptor inputs between -1 and 0, where the
+    network is damped and its gradients do not explode. The features are the mean of each channel's
+    M1 and then its SD, shifted and scaled to be of about unit size.
 
     Args:
         channels: The number of inputs.
         duration: How long each pattern is held, in ms.
-        **options: The keywords of `KIII`, such as plastic and trainable.
+        **options: The keywords of `KIII`, such as `plastic` and `trainable`.
+
+    Attributes:
+        net: The network.
+        out_features: The number of features, which is twice `channels`.
+
+    Example:
+        >>> torch.nn.Sequential(KIIIFeatures(8), torch.nn.Linear(16, 3))(torch.randn(5, 8)).shape
+        torch.Size([5, 3])
     """
 
     def __init__(self, channels: int, duration: float = 100.0, **options: Any) -> None:

@@ -8,7 +8,7 @@ from kiii_torch.features import inputs
 
 
 def mean_and_sd(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Both over the last axis but one. Where the SD is zero, so is its gradient."""
+    """The mean and the SD over the last axis but one. Where the SD is zero, so is its gradient."""
     mean = x.mean(-2, keepdim=True)
     centred = x - mean
     variance = (centred * centred).mean(-2)
@@ -22,7 +22,12 @@ class SegmentSD(nn.Module):
     Maps (batch, time, channels) to (batch, channels). The SD divides by the number of frames.
 
     Args:
-        segments: How many. If they do not divide the trace, the first ones are a frame longer.
+        segments: The number of segments. If it does not divide the length of the trace, the first
+            ones are a frame longer.
+
+    Example:
+        >>> SegmentSD(segments=2)(torch.tensor([0.0, 2.0, 5.0, 11.0])[None, :, None])
+        tensor([[2.]])
     """
 
     def __init__(self, segments: int = 5) -> None:

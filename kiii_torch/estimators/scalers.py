@@ -1,4 +1,4 @@
-"""The scalings that encoders are made of. Each is fitted data that maps a (rows, n) tensor."""
+"""The steps that encoders are made of. Each is plain data that maps a (rows, columns) tensor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from kiii_torch.features.statistics import mean_and_sd
 
 Step = Callable[[Tensor], Tensor]
 
-_LIMIT = 8.0  # How many SDs from the mean a receptor can tell apart
+_LIMIT = 8.0  # Standardised values are clipped to this many SDs.
 _TAIL = 0.02  # The share of a column, at each end, that may be outliers
 _QUANTILES = 16
 _AXES = 256
 
 
-def through(steps: Sequence[Step], x: Tensor) -> Tensor:
+def apply_steps(steps: Sequence[Step], x: Tensor) -> Tensor:
     """`x` after each of the steps in turn."""
     for step in steps:
         x = step(x)
@@ -35,7 +35,7 @@ def _sorted_columns(x: Tensor) -> np.ndarray:
 
 
 def _clip_outliers(x: Tensor) -> Tensor:
-    """Limit each column to the range of its bulk, widened on each side by that range again."""
+    """Clip each column to its range without the tails, widened on each side by that range again."""
     tail = min(int(_TAIL * len(x)) + 1, (len(x) - 1) // 4)
     low, high = x.new_tensor(_sorted_columns(x)[:, [tail, len(x) - 1 - tail]].T)
     span = torch.where(high > low, high - low, torch.inf)
@@ -44,24 +44,27 @@ def _clip_outliers(x: Tensor) -> Tensor:
 
 @stored("scale", "centre gain limit")
 @dataclass(frozen=True)
-class Scale:
-    """``(x - centre) * gain``, cut off at ``limit`` on each side."""
+class Scaler:
+    """``(x - centre) * gain``, clipped to ``limit`` on each side."""
 
     centre: np.ndarray
     gain: np.ndarray
     limit: float
 
     @classmethod
-    def standard(cls, x: Tensor, limit: float = _LIMIT) -> Self:
-        """To a mean of 0 and an SD of 1, whatever the outliers. A constant column becomes 0."""
+    def per_column(cls, x: Tensor, limit: float = _LIMIT) -> Self:
+        """Standardise each column by statistics that ignore outliers. A constant one becomes 0."""
         x = _clip_outliers(x.double())
         size = x.abs().amax(0).clamp(min=1e-290)  # Dividing by it keeps the squares finite.
         mean, sd = mean_and_sd(x / size)
         return cls(array(mean * size), array(torch.where(sd > 1e-13, 1 / (sd * size), 0)), limit)
 
     @classmethod
-    def together(cls, x: Tensor, widest: bool = True, limit: float = _LIMIT) -> Self:
-        """Centre the columns, and bring the widest SD or the mean variance to 1 by one factor."""
+    def jointly(cls, x: Tensor, widest: bool = True, limit: float = _LIMIT) -> Self:
+        """Centre the columns, and scale them all by one factor.
+
+        The factor brings the largest SD to 1 if `widest` is true, and otherwise the mean variance.
+        """
         mean, sd = mean_and_sd(x - x[0])  # A constant column then has an SD of exactly 0.
         size = sd.max() if widest else sd.square().mean().sqrt()
         return cls(array(mean + x[0]), array(torch.where(sd > 1e-6 * sd.max(), 1 / size, 0)), limit)
@@ -74,7 +77,10 @@ class Scale:
 @stored("logarithm", "knee")
 @dataclass(frozen=True)
 class Logarithm:
-    """``asinh(x / knee)``: a logarithm that takes zero and either sign. Gains become offsets."""
+    """``asinh(x / knee)``: a logarithm that accepts zero and either sign.
+
+    It turns a factor on a sample into an offset. The knee is a tenth of a column's mean magnitude.
+    """
 
     knee: np.ndarray
 
@@ -89,14 +95,19 @@ class Logarithm:
 @stored("whiten", "axes cut")
 @dataclass(frozen=True)
 class Whiten:
-    """Take a share, `cut`, off the data's extent along each of some orthonormal axes."""
+    """ZCA whitening: it removes a share of the data's component along each of some principal axes.
+
+    Attributes:
+        axes: (axes, columns), orthonormal.
+        reductions: (axes,): the share that is removed along each.
+    """
 
     axes: np.ndarray
-    cut: np.ndarray
+    reductions: np.ndarray
 
     @classmethod
-    def fit(cls, noise: Tensor, slack: float) -> Self:
-        """Even out the variance of `noise`, after adding `slack` times the mean variance to it.
+    def fit(cls, noise: Tensor, regularisation: float) -> Self:
+        """Whiten `noise`, after adding `regularisation` times its mean variance on every axis.
 
         The covariance is shrunk as in Ledoit and Wolf (2004). The amount comes from the
         eigenvalues, since scikit-learn's function takes time quadratic in the columns.
@@ -105,22 +116,27 @@ class Whiten:
         mean, power = variances.sum() / columns + 1e-12, variances.square().sum()
         error = (noise.square().sum(1).square().mean() - power) / rows
         shrinkage = (error / (power - columns * mean**2).clamp(min=1e-12)).clamp(0, 1)
-        floor = (shrinkage + slack) * mean
+        floor = (shrinkage + regularisation) * mean
         variances = floor + (1 - shrinkage) * variances
         rest = variances[_AXES] if len(variances) > _AXES else floor
         return cls(array(axes), array(1 - (rest / variances[:_AXES]).sqrt()))
 
     def __call__(self, x: Tensor) -> Tensor:
         axes = x.new_tensor(self.axes)
-        return x - (x @ axes.T * x.new_tensor(self.cut)) @ axes
+        return x - (x @ axes.T * x.new_tensor(self.reductions)) @ axes
 
 
 @stored("place code", "quantiles levels thresholds steepness")
 @dataclass(frozen=True)
-class PlaceCode:
-    """Each column gets receptors that switch on, one by one, as its rank passes the `thresholds`.
+class ThermometerCode:
+    """Each column gets several outputs, which switch on one by one as its rank rises.
 
-    The rank is interpolated between (columns, levels) `quantiles`. Equal ones give their mid-rank.
+    Attributes:
+        quantiles: (columns, levels): the values between which a rank is interpolated. A value that
+            equals several of them gets their middle rank.
+        levels: (levels,): the rank at each quantile, from 0 to 1.
+        thresholds: The rank at which each of a column's outputs switches on.
+        steepness: An output is ``tanh(steepness * (rank - threshold))``.
     """
 
     quantiles: np.ndarray
@@ -130,11 +146,11 @@ class PlaceCode:
 
     def __post_init__(self) -> None:
         if self.quantiles.shape[1:] != self.levels.shape:
-            raise ValueError("A place code needs one level for each quantile of a column.")
+            raise ValueError("A thermometer code needs one level for each quantile of a column.")
 
     @classmethod
     def fit(cls, x: Tensor, count: int) -> Self:
-        """Each quantile lies midway between two values, so that no training value is kept."""
+        """`count` outputs a column. Quantiles lie midway between values, so none is kept."""
         size = max(2, min(_QUANTILES, len(x) // 2))
         above = ((np.arange(size) + 0.5) * len(x) / size + 0.5).astype(int).clip(max=len(x) - 1)
         halves = _sorted_columns(x) / 2
@@ -142,7 +158,7 @@ class PlaceCode:
         return cls(quantiles, above / len(x), (np.arange(count) + 0.5) / count, 1.5 * count)
 
     @classmethod
-    def even(cls, columns: int, count: int) -> Self:
+    def uniform(cls, columns: int, count: int) -> Self:
         """Sharp thresholds at equal distances from -2 to 2, for standardised columns."""
         thresholds = (np.arange(count) + 0.5) / count
         return cls(np.tile([-2.0, 2.0], (columns, 1)), np.arange(2.0), thresholds, 4.0 * count)
