@@ -103,6 +103,6 @@ def test_the_diagram_follows_the_wiring_and_the_signs_of_the_weights(ax):
     assert colours == ["#2266aa", "#2266aa", "#cc3311", "#cc3311"]
 
 
-def test_only_the_lateral_links_are_dashed(ax):
-    lines = analysis.plot_wiring(KII(2), ax).lines
-    assert [line.is_dashed() for line in lines].count(True) == 2
+def test_the_lateral_links_are_dashed_and_take_the_sign_of_their_matrix(ax):
+    lines = analysis.plot_wiring(KII(2, coupling={"w_mml": -torch.ones(2, 2)}), ax).lines
+    assert [to_hex(line.get_color()) for line in lines if line.is_dashed()] == ["#2266aa"] * 2

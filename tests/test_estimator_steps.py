@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_iris, load_wine
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from kiii_torch import (
@@ -111,3 +112,11 @@ def test_some_features_of_a_series_ignore_its_amplitude():
     model = KIIISeriesTransformer().fit(series)
     changes = np.abs(model.transform(series / 2) - model.transform(series)).mean(0)
     assert np.mean(changes < 0.05) > 0.1
+
+
+def test_a_fit_that_fails_leaves_no_part_of_the_earlier_model():
+    model = KIIIClassifier().fit(NOISE[:20, :3], CLASSES[:20])
+    with pytest.raises(ValueError, match="one class"):
+        model.fit(NOISE[:20, :3], np.zeros(20, int))
+    with pytest.raises(NotFittedError):
+        model.predict(NOISE[:20, :3])

@@ -28,7 +28,10 @@ def _sign(net: KSet, link: Link) -> int:
     if link is net.system.dense:
         return int(net.dense_lateral().sum().sign())
     if isinstance(link.weight, str):
-        return int(net.value(link.weight).sum().sign())
+        weight = net.value(link.weight).sum()
+        if link.kind != "direct" and link.weight in net.coupling:
+            weight = weight * net.coupling[link.weight].entries.sum()
+        return int(weight.sign())
     return int(np.sign(link.weight))
 
 
