@@ -81,6 +81,12 @@ def test_cepstrum(transform, frames, keep):
     np.testing.assert_allclose(Cepstrum(transform, keep)(x), expected, atol=1e-10)
 
 
+def test_the_cepstrum_of_an_odd_length_has_first_and_second_derivatives():
+    x = torch.randn(1, 21, 2, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(Cepstrum(), x, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(Cepstrum(), x, fast_mode=True)
+
+
 def test_cepstral_peaks():
     x = torch.randn(3, 300, 2, dtype=torch.float64)
     rows = zip(CepstralPeaks()(x).flatten(0, 1), scipy_cepstrum(x, "dct").reshape(6, -1))

@@ -6,18 +6,25 @@ import torch
 from torch import Tensor, nn
 
 from kiii_torch import arguments
-from kiii_torch.features import inputs
+from kiii_torch.features import inputs, scipy_ops
 from kiii_torch.features.dct import FEW_COEFFICIENTS, cosines, dct, dct_matrix
 from kiii_torch.precision import matmul
 
 _SILENCE = 1e-20  # This is added to every amplitude, so that a channel of zeros has a logarithm.
 
 
+def _rfft(x: Tensor) -> Tensor:
+    """The real and imaginary parts of the FFT. A compiled graph must serve even lengths too."""
+    if not torch.compiler.is_compiling() and x.shape[-1] % 2 and scipy_ops.can_take(x):
+        return scipy_ops.odd_rfft(x)
+    return torch.view_as_real(torch.fft.rfft(x))
+
+
 def _log_power(x: Tensor) -> Tensor:
     """The one-sided log power over the last axis, floored at the rounding error of the FFT."""
     window = torch.hamming_window(x.shape[-1], periodic=False, dtype=x.dtype, device=x.device)
     amplitude = x.detach().abs().amax(-1, keepdim=True) + _SILENCE  # Squares must not overflow.
-    real, imaginary = torch.view_as_real(torch.fft.rfft(x * (window / amplitude))).unbind(-1)
+    real, imaginary = _rfft(x * (window / amplitude)).unbind(-1)
     power = torch.addcmul(real * real, imaginary, imaginary)
     return (power + torch.finfo(x.dtype).eps ** 2).log() + 2 * amplitude.log()
 

@@ -2,24 +2,21 @@
 
     X[k] = sqrt((1 if k == 0 else 2) / N) * sum(x[n] * cos(pi * (2 n + 1) * k / (2 N)) for n < N)
 
-A few coefficients come from a matrix product. More come from SciPy on the CPU, where torch's FFT is
-slow for lengths with a large prime factor, and from torch's FFT elsewhere.
+A few coefficients come from a matrix product. More come from SciPy on the CPU, and from torch's FFT
+on other devices and under torch.func.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kiii_torch import arguments, torch_private
-from kiii_torch.features import inputs
+from kiii_torch import arguments
+from kiii_torch.features import inputs, scipy_ops
 from kiii_torch.precision import matmul
 
 FEW_COEFFICIENTS = 64
 """Up to this many coefficients, a matrix product is faster than the steps around torch's FFT."""
-
-_SMALL = 2**16  # Fewer values than this do not repay starting threads or building a matrix.
 
 
 class DCT(nn.Module):
@@ -54,11 +51,13 @@ class DCT(nn.Module):
 
 def dct(x: Tensor, keep: int | None = None, dims: int = 1) -> Tensor:
     """The leading `keep` coefficients, or all, of the DCT over the last one or two axes."""
-    if not _suits_scipy(x, keep or max(x.shape[-1], x.shape[-dims])):
+    if not scipy_ops.can_take(x) or _matrix_is_faster(x, keep, dims):
         x = _torch_dct(x, keep)
         return x if dims == 1 else _torch_dct(x.mT, keep).mT
-    x = _scipy_op(x, dims, False)
-    return x if keep is None else x[(..., *[slice(keep)] * dims)].contiguous()
+    x = scipy_ops.dct(x, dims, False)
+    if keep is None:
+        return x
+    return (x[..., :keep] if dims == 1 else x[..., :keep, :keep]).contiguous()
 
 
 def cosines(positions: Tensor, keep: int, period: int, like: Tensor) -> Tensor:
@@ -98,42 +97,10 @@ def _torch_dct(x: Tensor, keep: int | None) -> Tensor:
     return rotated.flatten(-2).gather(-1, parts.expand(*x.shape[:-1], keep)) * signs
 
 
-def _suits_scipy(x: Tensor, keep: int) -> bool:
-    """Whether SciPy can take this call, and would be faster than a matrix product."""
-    if not x.is_cpu or torch_private.forward_mode_active() or torch_private.torch_func_active():
+def _matrix_is_faster(x: Tensor, keep: int | None, dims: int) -> bool:
+    """Whether a matrix product would beat SciPy, which computes all coefficients."""
+    count = keep or dims * max(x.shape[-1], x.shape[-dims])
+    if count * x.element_size() > 128:
         return False
-    if keep * x.element_size() > 128:
-        return True
-    # A branch on the size of the batch would tie a compiled graph to that size.
-    return not torch.compiler.is_compiling() and x.numel() < _SMALL + 16 * keep * x.shape[-1]
-
-
-def _scipy_dct(x: Tensor, dims: int, inverse: bool) -> Tensor:
-    import scipy.fft  # Importing the package must not import SciPy.
-
-    values, kind = x.numpy(force=True), 3 if inverse else 2
-    workers = torch.get_num_threads() if values.size >= _SMALL else 1
-    for axis in range(-dims, 0):
-        is_own_copy = axis > -dims
-        values = scipy.fft.dct(values, kind, None, axis, "ortho", is_own_copy, workers)
-    return torch.from_numpy(values)
-
-
-def _remember_settings(ctx: Any, inputs: tuple[Tensor, int, bool], output: Tensor) -> None:
-    _, ctx.dims, ctx.inverse = inputs
-
-
-def _gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-    """The transform is orthonormal, so its transpose is its inverse."""
-    return _scipy_op(gradient, ctx.dims, not ctx.inverse), None, None
-
-
-# As an operator, the call to SciPy can be differentiated, compiled and exported.
-_library = torch.library.Library("kiii_torch", "FRAGMENT")
-_library.define("dct(Tensor x, int dims, bool inverse) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
-_scipy_op = torch.ops.kiii_torch.dct.default
-_library.impl(_scipy_op, _scipy_dct, "CPU")
-torch.library.register_fake(_scipy_op, lambda x, *_: x.new_empty(x.shape), lib=_library)
-torch.library.register_autograd(
-    _scipy_op, _gradient, setup_context=_remember_settings, lib=_library
-)
+    # Building the matrix must pay. But a test of the batch's size would tie a compiled graph to it.
+    return torch.compiler.is_compiling() or x.numel() >= 2**16 + 16 * count * x.shape[-1]
