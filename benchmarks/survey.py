@@ -14,19 +14,32 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cases import CASES
+from cases import CASES, walks
 from jsonargparse import auto_cli
 from timing import best, header, row
 
-# The job at scale 1, and its flags at scale k. The files are made by `commands`.
+RECORDINGS = "--recording id --time time"
+
+# The job at scale 1, and its flags at scale k. `write_inputs` makes the files.
 COMMANDS = [
-    ("`iris`, **10** splits", lambda k: f"iris --repeats {10 * k}"),
-    ("`fit`, **1,000** x 21", lambda k: f"fit {k}.csv --out {k}.kiii"),
-    ("`predict`, **1,000** x 21", lambda k: f"predict 1.kiii {k}.csv"),
-    ("`features`, **100,000** x 21", lambda k: f"features {k}.npy --out {time.time_ns()}"),
+    ("`iris`, **1** split", lambda k: f"iris --repeats {k}"),
+    ("`fit`, **1,000** x 21", lambda k: f"fit {k}.csv"),
+    ("`predict`, **1,000** x 21", lambda k: f"predict table.kiii {k}.csv"),
+    ("`evaluate`, **1,000** x 21", lambda k: f"evaluate table.kiii {k}.csv"),
+    ("`fit`, **60** recordings of 100 x 3", lambda k: f"fit long{k}.csv {RECORDINGS}"),
+    ("`predict`, **60** recordings", lambda k: f"predict series.kiii long{k}.csv {RECORDINGS}"),
+    ("`features`, **30,000** x 21", lambda k: f"features {k}.npy --out {time.time_ns()}"),
     ("`simulate`, **2.5 s**", lambda k: f"simulate --after {2500 * k - 1500}"),
     ("`texture`, **16** images", lambda k: f"texture --count {16 * k} --overwrite"),
 ]
+
+# Python's arguments for the processes that only start up
+STARTS = {
+    "(`import torch`)": ["-c", "import torch"],
+    "(`import kiii_torch`)": ["-c", "import kiii_torch"],
+    "`--help`": ["-m", "kiii_torch", "--help"],
+    "`fit --help`": ["-m", "kiii_torch", "fit", "--help"],
+}
 
 
 def _status_mb(field, process="self"):
@@ -42,7 +55,7 @@ def measure(function):
     before, start = _status_mb("VmRSS"), time.perf_counter()
     function()
     seconds, peak = time.perf_counter() - start, round(_status_mb("VmHWM") - before)
-    return best(function, 0.4, runs=1) if seconds < 1 else seconds, peak
+    return best(function, 0.2, runs=1) if seconds < 0.5 else seconds, peak
 
 
 def library(only):
@@ -54,7 +67,8 @@ def library(only):
         for scale in (1, 10):
             ours, theirs = case(scale)
             if scale == 1:
-                ours()  # Compile and import what it needs.
+                for call in filter(callable, (ours, theirs)):
+                    call()  # Compile and import what it needs.
             seconds, peak = measure(ours)
             other = measure(theirs)[0] if callable(theirs) else theirs
             results.append((1e3 * seconds, peak, seconds / other))
@@ -79,19 +93,32 @@ def _process(folder, *arguments, cache="cache"):
     return time.perf_counter() - start, round(peak)
 
 
-def commands():
+def write_inputs(folder):
+    """Tables, arrays and long tables of recordings at both scales, and a model for each kind."""
+    for k in (10, 1):
+        X = np.random.default_rng(0).normal(size=(30_000 * k, 21)).astype("float32")
+        np.save(folder / f"{k}.npy", X)
+        table = np.c_[X, X[:, :3].argmax(1)][: 1000 * k]
+        np.savetxt(folder / f"{k}.csv", table, "%g", ",")
+        series, labels = walks(60 * k, 100, 3)
+        number, frame = np.indices(series.shape[:2]).reshape(2, -1)
+        long = np.c_[number, frame, series.reshape(-1, 3), labels[number]]
+        np.savetxt(folder / f"long{k}.csv", long, "%g", ",", header="id,time,a,b,c,y", comments="")
+    for name, flags in ("table", "1.csv"), ("series", f"long1.csv {RECORDINGS}"):
+        _process(folder, *f"-m kiii_torch fit {flags} --folds 0 --out {name}.kiii".split())
+
+
+def commands(only):
     header("`kiii`", "cold (s)", "warm (s)", "at 10x", "MB", "at 10x")
-    random = np.random.default_rng(0)
+    chosen = [(label, flags) for label, flags in COMMANDS if only in label]
     with tempfile.TemporaryDirectory() as folder:
-        for k in (1, 10):
-            X = random.normal(size=(100_000 * k, 21)).astype("float32")
-            np.save(Path(folder, f"{k}.npy"), X)
-            table = np.c_[X, X[:, :3].argmax(1)][: 1000 * k]
-            np.savetxt(Path(folder, f"{k}.csv"), table, "%g", ",")
-        for module in ("torch", "kiii_torch"):
-            seconds, peak = min(_process(folder, "-c", f"import {module}") for _ in range(5))
-            row(f"(`import {module}`)", "", seconds, "", peak, "")
-        for index, (label, flags) in enumerate(COMMANDS):
+        for label, arguments in STARTS.items():
+            if only in label:
+                seconds, peak = min(_process(folder, *arguments) for _ in range(3))
+                row(label, "", seconds, "", peak, "")
+        if chosen:
+            write_inputs(Path(folder))
+        for index, (label, flags) in enumerate(chosen):
             runs = [
                 _process(folder, "-m", "kiii_torch", *flags(k).split(), cache=f"cache{index}")
                 for k in (1, 1, 10)
@@ -100,11 +127,14 @@ def commands():
 
 
 def main(only: str = "") -> None:
-    """Print both tables, or `only` the rows of the first whose label has this text."""
+    """Print a table for the library and one for the commands.
+
+    Args:
+        only: Run only the jobs whose label holds this text.
+    """
     torch.manual_seed(0)
     library(only)
-    if not only:
-        commands()
+    commands(only)
 
 
 if __name__ == "__main__":

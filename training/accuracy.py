@@ -42,23 +42,23 @@ def across_sensors(X):
 
 
 def measure(models, X, y, splits):
-    """The mean accuracy in percent, and the least seconds to fit and to predict."""
+    """The mean accuracy in percent, and the fastest model's seconds to fit and to predict."""
     runs = [cross_validate(model, X, y, cv=splits, error_score="raise") for model in models]
     scores, *seconds = ([run[k] for run in runs] for k in ("test_score", "fit_time", "score_time"))
     return [100 * np.mean(scores), *(np.min(each, 0).mean() for each in seconds)]
 
 
-def show(name, against, kiii, bypassed, baseline):
+def show(name, baseline_name, kiii, bypassed, baseline):
     """Print a row, and return its figures."""
     scores = [f"{figures[0]:.1f}" for figures in (kiii, bypassed, baseline)]
     seconds = [f"{fit:.2f} + {predict:.2f}" for _, fit, predict in (kiii, baseline)]
-    row(name, against, *("-" if "nan" in cell else cell for cell in scores + seconds))
+    row(name, baseline_name, *("-" if "nan" in cell else cell for cell in scores + seconds))
     return kiii, bypassed, baseline
 
 
-def summary(name, against, rows):
+def summary(name, baseline_name, rows):
     """Print the mean scores and the total times."""
-    show(f"**{name}**", against, *np.sum(rows, 0) / [len(rows), 1, 1])
+    show(f"**{name}**", baseline_name, *np.sum(rows, 0) / [len(rows), 1, 1])
 
 
 def main(
@@ -72,29 +72,26 @@ def main(
 
     Args:
         data: The folder of .npz files that docs/accuracy.md describes.
-        folds: Of the cross-validation of the small tables.
+        folds: The number of folds in the cross-validation of the small tables.
         repeats: How often that is repeated.
         seeds: How many random states the sets with a fixed split are averaged over.
-        device: Where the networks run.
+        device: The torch device, such as cpu or cuda.
     """
 
-    def both(states, X, y, splits, **options):
-        return [
-            measure(
-                [
-                    KIIIClassifier(random_state=s, bypass=b, device=device, **options)
-                    for s in range(states)
-                ],
-                *(X, y, splits),
-            )
-            for b in (False, True)
-        ]
+    def ours(seeds, X, y, splits, **options):
+        """The figures of the classifier, and of the same with its network bypassed."""
+        figures = []
+        for bypass in (False, True):
+            shared = {"bypass": bypass, "device": device} | options
+            models = [KIIIClassifier(random_state=seed, **shared) for seed in range(seeds)]
+            figures.append(measure(models, X, y, splits))
+        return figures
 
     def read(name):
         arrays = np.load(data / f"{name}.npz")
         return arrays["X"], arrays["y"], arrays
 
-    def fixed(arrays):
+    def fixed_split(arrays):
         return [[np.flatnonzero(arrays["split"] == part) for part in (0, 1)]]
 
     header(*COLUMNS)
@@ -103,7 +100,7 @@ def main(
     splits = RepeatedStratifiedKFold(n_splits=folds, n_repeats=repeats, random_state=0)
     tuned = [svm(StandardScaler())]
     rows = [
-        show(name, "SVM", *both(1, X, y, splits), measure(tuned, X, y, splits))
+        show(name, "SVM", *ours(1, X, y, splits), measure(tuned, X, y, splits))
         for name, (X, y) in tables.items()
     ]
     summary("six tables", "SVM", rows)
@@ -116,7 +113,7 @@ def main(
         show(
             f"gas_drift, batch {number}",
             "SVM",
-            *both(seeds, X, y, [split]),
+            *ours(seeds, X, y, [split]),
             measure(normalised, X, y, [split]),
         )
         for number, split in enumerate(splits, 2)
@@ -124,15 +121,15 @@ def main(
     summary("gas_drift", "SVM", rows)
 
     X, y, arrays = read("enose/impulse_noise")
-    nearest = measure([KNeighborsClassifier(1, p=1)], X, y, fixed(arrays))
-    show("impulse_noise", "L1 neighbour", *both(seeds, X, y, fixed(arrays)), nearest)
+    nearest = measure([KNeighborsClassifier(1, p=1)], X, y, fixed_split(arrays))
+    show("impulse_noise", "L1 neighbour", *ours(seeds, X, y, fixed_split(arrays)), nearest)
 
     for name in IMAGES:
         images, y, arrays = read(name)
         X, shape = images.reshape(len(y), -1) / 255, images.shape[1:]
         unflatten = FunctionTransformer(lambda x, shape=shape: x.reshape(-1, *shape))
-        figures = both(seeds, X, y, fixed(arrays), image_shape=shape)
-        baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed(arrays))
+        figures = ours(seeds, X, y, fixed_split(arrays), image_shape=shape)
+        baseline = measure([svm(unflatten, ImageDCT())], X, y, fixed_split(arrays))
         show(name, "DCT, SVM", *figures, baseline)
 
 
