@@ -35,38 +35,31 @@ class _TableModel(Model):
     invariant: bool = False
     duration: float = 16.0
 
+    def _unscaled_network(self) -> TableNetwork:
+        pooled = min(self.n_features_in_, _ORDER_STATISTICS) if self.invariant else 0
+        return TableNetwork(self._network(), self.duration, pooled=pooled)
+
     def _fit_encoder(
         self, X: np.ndarray, numbers: np.ndarray, groups: np.ndarray | None
     ) -> tuple[list[Tensor], list[list[Kernel]]]:
-        """Fit the encoder to the leading rows, and set up the network without its scales.
-
-        Returns each view's signals for those rows, and the kernels that suit the view.
-        """
-        invariant, preprocessing = bool(self.invariant), []
-        pooled = min(X.shape[1], _ORDER_STATISTICS) if invariant else 0
-        network = TableNetwork(self._network(), self.duration, pooled=pooled)
+        """Fit the encoder to the leading rows. Returns each view's signals and suitable kernels."""
+        invariant, steps = bool(self.invariant), []
+        count = min(SAMPLE_ROWS, max(256, _SAMPLE_VALUES // X.shape[1]))
         if self.image_shape is not None:
             if invariant:
                 raise ValueError("invariant=True pools over the pixels. Leave out image_shape.")
-            preprocessing = [ImageCoefficients.fit(self.image_shape, X.shape[1], self.keep)]
-        count = (
-            SAMPLE_ROWS
-            if preprocessing
-            else min(SAMPLE_ROWS, max(256, _SAMPLE_VALUES // X.shape[1]))
-        )
-        x = self._in_blocks(
-            lambda i: apply_steps(preprocessing, tensor(X[i], self.device)), numbers[:count]
-        )
+            steps = [ImageCoefficients.fit(self.image_shape, X.shape[1], self.keep)]
+            count = SAMPLE_ROWS  # Only the few coefficients of each image are held.
+        sample = numbers[:count]
+        x = self._in_blocks(lambda i: apply_steps(steps, tensor(X[i], self.device)), sample)
         known = None if groups is None else tensor(groups[:count], self.device).long()
-        self.encoder_, signals, kernels = TableEncoder.fit(x, known, preprocessing, invariant)
-        self.network_ = network
+        self.encoder_, signals, kernels = TableEncoder.fit(x, known, steps, invariant)
         return signals, kernels
 
     def _fit_network(self, signals: list[Tensor]) -> Tensor:
         """Fit the network's scales to the signals of all views, and return their features."""
-        self.network_, features = self.network_.fit_scales(
-            list(map(self.network_.response, signals))
-        )
+        network = self._unscaled_network()
+        self.network_, features = network.fit_scales([network.response(x) for x in signals])
         return features
 
 
@@ -105,7 +98,7 @@ class _TablePredictor(_TableModel, Predictor):
         Only the rows that tune the read-out run through the network in every view. The views that
         it does not choose are then dropped, but for the first, which `novelty` needs.
         """
-        network, views = self.network_, range(len(signals))
+        network, views = self._unscaled_network(), range(len(signals))
         responses = [x.new_empty(0, network.pooled or x.shape[1]) for x in signals]
 
         def leading(count: int, views: Sequence[int] = views) -> Tensor:
