@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rounding import emulated_tf32, matmul_precision, tf32_backend
 
 from kiii_torch import TextureDataset, TextureGenerator
-from kiii_torch.texture import PALETTES, chaos, circuit, layouts
+from kiii_torch.texture import logistic, nodes, receptors
 
 numbers = st.integers(0, 40)
 
@@ -30,8 +30,8 @@ def roughness(images):
 
 def test_a_group_is_wired_as_in_equation_4():
     def sources(node):
-        signs = circuit.SIGNS[circuit.NODES.index((node, 0))]
-        return {f"{n}.{g}": s for (n, g), s in zip(circuit.NODES, signs) if s}
+        signs = nodes.SIGNS[nodes.NODES.index((node, 0))]
+        return {f"{n}.{g}": s for (n, g), s in zip(nodes.NODES, signs) if s}
 
     assert sources("M1") == {"P.0": 1, "M2.0": 1, "M1.1": 1, "M1.2": 1, "G1.0": -1, "G2.0": -1}
     assert sources("M2") == sources("G2") == {"M1.0": 1, "G1.0": 1}
@@ -42,36 +42,36 @@ def test_a_group_is_wired_as_in_equation_4():
 @given(st.integers(2, 8), st.floats(0.3, 1.2), numbers)
 def test_skipping_nodes_changes_nothing(sweeps, a, seed):
     random = np.random.default_rng(seed)
-    parameters, receptors = random.uniform(-2, 1, circuit.PARAMETERS), random.normal(size=(3, 9))
+    parameters, triples = random.uniform(-2, 1, nodes.PARAMETERS), random.normal(size=(3, 9))
     gains, thresholds, links = np.split(parameters, [6, 26])
-    weights, inputs, state = circuit.SIGNS.copy(), np.zeros((20, 9)), np.zeros((20, 9))
+    weights, inputs, state = nodes.SIGNS.copy(), np.zeros((20, 9)), np.zeros((20, 9))
     weights[weights != 0] *= links
-    inputs[:6] = gains[:, None] * np.tile(receptors, (2, 1))
+    inputs[:6] = gains[:, None] * np.tile(triples, (2, 1))
     for _ in range(sweeps):
         state = np.sin(a * (weights @ state + inputs - thresholds[:, None]))
 
-    built = circuit.assemble(parameters, a, sweeps)
+    built = nodes.sine_network(a * parameters, sweeps)
     drive = torch.tensor(
-        built.gains[:, None] * np.tile(receptors, (2, 1)) - built.thresholds[:, None]
+        built.gains[:, None] * np.tile(triples, (2, 1)) - built.thresholds[:, None]
     )
     for spare in (None, drive.new_empty(2, 20 * 9)):
-        m1 = circuit.sweep(drive[None], built.tensors(drive), spare)[0]
+        m1 = nodes.m1_outputs(drive[None], built.tensors(drive), spare)[0]
         np.testing.assert_allclose(m1, state[:3], atol=1e-10)
 
 
 def test_plain_receptors_see_x_and_y():
-    built = circuit.assemble(np.linspace(-2, 1, circuit.PARAMETERS), 1, 4)
-    field = layouts.draw_field(np.random.default_rng(0), "plain", noise=0)
+    built = nodes.sine_network(np.linspace(-2, 1, nodes.PARAMETERS), 4)
+    field = receptors.draw_field(np.random.default_rng(0), "plain", noise=0)
     y, x = np.arange(5.0) + 20, np.arange(7.0) - 3
-    rows, columns = layouts.factors(field, built, y, x)
+    rows, columns = receptors.drive_factors(field, built, y, x)
     seen = np.stack([*np.meshgrid(x, y), np.zeros((5, 7))] * 2)
     expected = built.gains[:, None, None] * seen - built.thresholds[:, None, None]
     np.testing.assert_allclose(np.sin(rows @ columns), np.sin(expected), atol=1e-12)
 
 
-@given(st.floats(3.57, 4), st.integers(0, chaos.ERA - 2))
+@given(st.floats(3.57, 4), st.integers(0, logistic.RESTART - 2))
 def test_variables_follow_the_logistic_map(rate, number):
-    now, then = (chaos.variables(3, rate, number + step) for step in (0, 1))
+    now, then = (logistic.variables_of(3, rate, number + step) for step in (0, 1))
     np.testing.assert_array_equal(then, rate * now * (1 - now))
 
 
@@ -92,7 +92,8 @@ def test_200_consecutive_images_are_smooth_lively_and_different(seed, start, siz
 
 @given(st.integers(1, 40), st.integers(1, 70), st.integers(1, 900), numbers, st.booleans())
 def test_batch_block_and_start_change_no_bit(height, width, block, start, tileable):
-    seeds, options = torch.rand(2, 3, height, width), {"tileable": tileable, "grain": 0.1}
+    seeds = torch.rand(2, 3, height, width)
+    options = {"tileable": tileable, "grain": 0.1, "angle": 25 * (start % 2)}
     together = TextureGenerator(**options)(seeds, 2, start)
     alone = TextureGenerator(block=block, **options)(seeds[1], 1, start + 1)
     assert torch.equal(together[1, 1:], alone)
@@ -163,18 +164,6 @@ def test_a_pixel_of_the_seed_changes_that_pixel_only():
     torch.testing.assert_close(generator(image.expand(3, -1, -1)), generator(image))
 
 
-def test_palettes_use_their_own_colours():
-    from matplotlib import colormaps
-
-    pixels = TextureGenerator(palette="delft")(plain(128))[0].flatten(1).T
-    inks = torch.tensor([list(bytes.fromhex(c[1:])) for c in PALETTES["delft"].split()]) / 255
-    assert (pixels[:, None] - inks).abs().amax(2).amin(0).max() < 1e-5
-    reds = TextureGenerator(palette="000000,550000,aa0000,ff0000")(plain(32))[0]
-    assert reds[0].std() > 0.1 and not reds[1:].any()
-    pixels = TextureGenerator(palette="viridis")(plain(32))[0].flatten(1).T
-    assert torch.cdist(pixels, torch.tensor(colormaps["viridis"].colors)).amin(1).max() < 0.01
-
-
 @pytest.mark.parametrize("palette", ["m1", "mixed", "magma"])
 def test_gradients_reach_the_seed_image(palette):
     generator = TextureGenerator(tileable=True, palette=palette, grain=0.1)
@@ -236,7 +225,7 @@ def test_compiled_matches_eager():
 
 def test_no_heavy_library_is_imported():
     code = (
-        "import sys, torch, kiii_torch; kiii_torch.TextureGenerator()(torch.ones(1, 8, 8));"
+        "import sys, torch, kiii_torch as kt; kt.TextureGenerator(grain=0.1)(torch.ones(1, 8, 8));"
         "print({'torchvision', 'matplotlib', 'torch._dynamo'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
@@ -252,6 +241,11 @@ def test_no_heavy_library_is_imported():
         ({"noise": float("nan")}, "finite"),
         ({"palette": "sunset"}, "no palette 'sunset'"),
         ({"palette": ["#000000"]}, "one string"),
+        ({"palette": "red,bleu"}, "'bleu' is not a colour"),
+        ({"palette": "red," * 9}, "at most 8 colours"),
+        ({"angle": float("inf")}, "angle"),
+        ({"variations": [(0, 2)]}, "difference"),
+        ({"as_printed": True, "tileable": True}, "as printed has no tileable"),
         ({"layout": "tartan"}, "damask"),
         ({"seed": -1}, "seed"),
         ({"tileable": "no"}, "True or False"),

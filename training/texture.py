@@ -10,15 +10,20 @@ from pathlib import Path
 import torch
 from jsonargparse import auto_cli
 from matplotlib.figure import Figure
-from texture_rivals import back_propagation, chaotic_weights
+from texture_baselines import back_propagation, chaotic_weights
 
 from kiii_torch import TextureGenerator, files
 
 
 def olfactory(image, seed, output=0, **options):
-    """One M1 of the paper's model, image after image."""
+    """One M1 output, image after image, with the axes of the paper."""
     generator = TextureGenerator(seed, layout="plain", palette="m1", **options)
     return (generator(image, start=number)[0, output] for number in count())
+
+
+def as_printed(image, seed, images, noise):
+    """The first M1 output of the algorithm exactly as the paper prints it."""
+    return iter(TextureGenerator(seed, noise=noise, as_printed=True)(image, images)[:, 0])
 
 
 def take(series, images):
@@ -39,9 +44,15 @@ def pixel_variety(images):
     return 1 - images.flatten(1).corrcoef().fill_diagonal_(0).abs().amax(1).mean()
 
 
-def likeness(images):
+def consecutive_correlation(images):
     """The mean absolute correlation between each image and the next."""
     return images.flatten(1).corrcoef().diagonal(1).abs().mean()
+
+
+def neighbour_correlation(images):
+    """The correlation of each image with itself one pixel further down. It is 0 for static."""
+    above, below = (part.flatten(1) for part in (images[:, :-1], images[:, 1:]))
+    return torch.cosine_similarity(above - above.mean(1, True), below - below.mean(1, True))
 
 
 def spread(values):
@@ -53,6 +64,7 @@ def verdict(claim, holds):
 
 
 def draw(rows, images, path):
+    """Write a JPEG with a few images of each series in a row."""
     numbers = [0, 1, 2, 3, images // 4, images // 2, images - 2, images - 1]
     figure = Figure(figsize=(8.6, 0.9 * len(rows) + 0.25), layout="constrained")
     for axes, (name, series) in zip(figure.subplots(len(rows), len(numbers)), rows.items()):
@@ -63,7 +75,7 @@ def draw(rows, images, path):
     for axis, number in zip(figure.axes, numbers):
         axis.set_title(f"image {number + 1}", fontsize=9)
     with files.atomic(path) as file:
-        figure.savefig(file, format="jpg", dpi=130, pil_kwargs={"quality": 82})
+        figure.savefig(file, format="jpg", dpi=105, pil_kwargs={"quality": 70})
 
 
 def main(
@@ -73,16 +85,18 @@ def main(
     seeds: int = 5,
     grain: float = 0.3,
     learning_rate: float = 0.03,
+    timing_size: int = 512,
 ) -> None:
     """Measure the three claims on a plain grey seed image, and draw Figures 3 to 7.
 
     Args:
         figure: A JPEG file for the counterparts of Figures 3 to 7.
         size: The side of an image.
-        images: The length of each series.
+        images: The length of each series, at least 4.
         seeds: How many series of each kind. A claim must hold in every one.
         grain: The amplitude of the noise at each pixel, where that is used.
-        learning_rate: Of the back-propagation network.
+        learning_rate: The learning rate of the back-propagation network.
+        timing_size: The side of the images that are timed.
     """
     plain = torch.full((1, size, size), 0.5)
     noises = {"none": {"noise": 0}, "smooth": {}, "at each pixel": {"noise": 0, "grain": grain}}
@@ -93,6 +107,8 @@ def main(
     }
     if figure:
         rows = {
+            "as printed\nno noise": as_printed(plain, 0, images, 0),
+            "as printed": as_printed(plain, 0, images, 1),
             "Fig. 3\nno noise": olfactory(plain, 0, **noises["none"]),
             "Fig. 4\nnoise at each pixel": olfactory(plain, 0, **noises["at each pixel"]),
             "Fig. 4 and 6\nsmooth noise, first M1": olfactory(plain, 0),
@@ -102,7 +118,20 @@ def main(
         }
         draw(rows, images, figure)
 
-    print("| noise | variety of pixels | variety of spectra |\n| --- | --- | --- |")
+    print(
+        "| neighbouring pixels | first image | fourth image | last image |\n" + "| --- " * 4 + "|"
+    )
+    forms = {
+        "as printed, no noise": lambda seed: as_printed(plain, seed, images, 0),
+        "as printed": lambda seed: as_printed(plain, seed, images, 1),
+        "ours": models["olfactory"],
+    }
+    for name, form in forms.items():
+        series = (take(form(seed), images)[[0, 3, -1]] for seed in range(seeds))
+        correlations = torch.stack([neighbour_correlation(s).abs() for s in series]).T
+        print(f"| {name} | {' | '.join(map(spread, correlations))} |")
+
+    print("\n| noise | variety of pixels | variety of spectra |\n| --- | --- | --- |")
     varied = {}
     for name, options in noises.items():
         series = (take(olfactory(plain, seed, **options), images) for seed in range(seeds))
@@ -112,11 +141,13 @@ def main(
         for measure, gains in zip(("pixels", "spectra"), varied[name] - varied["none"]):
             verdict(f"Noise ({name}) adds variety of {measure}", gains.min() > 0)
 
-    print("\n| generator | likeness, first 10 | likeness, last 10 |\n| --- | --- | --- |")
+    print("\n| generator | first 10 images | last 10 images |\n| --- | --- | --- |")
     growth = {}
     for name, model in models.items():
         series = [take(model(seed), images) for seed in range(seeds)]
-        early, late = torch.tensor([[likeness(s[:10]), likeness(s[-10:])] for s in series]).T
+        early, late = torch.tensor(
+            [[consecutive_correlation(part) for part in (s[:10], s[-10:])] for s in series]
+        ).T
         growth[name] = late - early
         print(f"| {name} | {spread(early)} | {spread(late)} |")
     verdict(
@@ -124,8 +155,8 @@ def main(
         growth["back-propagation"].min() > 0.2 > growth["olfactory"].max(),
     )
 
-    print("\n| generator | ms a pass, 512 x 512 | ms a grey image |\n| --- | --- | --- |")
-    plain, costs = torch.full((1, 512, 512), 0.5), {}
+    print(f"\n| generator | ms a pass, side {timing_size} | ms a grey image |\n| --- | --- | --- |")
+    plain, costs = torch.full((1, timing_size, timing_size), 0.5), {}
     for (name, model), outputs in zip(models.items(), (3, 1, 1)):
         cost = 1000 * min(timeit.repeat(model(0).__next__, number=1, repeat=20))
         costs[name] = cost / outputs

@@ -1,22 +1,15 @@
 """``kiii texture``"""
 
-import inspect
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
-from PIL import Image, ImageOps
-from torch import Tensor
-from tqdm import tqdm
+if TYPE_CHECKING:
+    from kiii_torch.texture.jobs import TextureJob
 
-from kiii_torch import arguments, files
-from kiii_torch.readers.images import read_image
-from kiii_torch.texture import TextureGenerator
-from kiii_torch.texture.inputs import Window, image_size
-from kiii_torch.texture.png import read_settings, write_png
-from kiii_torch.texture.sheets import lay_out, to_picture
+_ANIMATED = (".gif", ".webp", ".apng")
+_SHEET_SIDE = 256
+_LOOP_FRAMES, _FRAMES_A_TEXTURE = 120, 60
 
 
 def texture(
@@ -25,116 +18,159 @@ def texture(
     start: int | None = None,
     size: int | tuple[int, int] | None = None,
     image: Path | None = None,
-    window: Window | None = None,
+    window: tuple[float, float, float, float] | None = None,
+    palette_from: Path | None = None,
+    colours: int | None = None,
     grey: bool = False,
     sheet: bool = False,
     columns: int | None = None,
+    frames: int | None = None,
+    fps: int | None = None,
     again: Path | None = None,
+    like: Path | None = None,
+    difference: float | None = None,
     overwrite: bool = False,
     device: str = "cpu",
     **options: Any,
 ) -> None:
-    """Generate textures as PNG files, each of which holds the settings that made it.
+    """Generate textures and animated loops. Each file holds the settings that made it.
 
     Args:
         out: The folder for the files. A name that ends in .png gets a single file instead: one
-            texture, or a contact sheet of several.
-        count: How many consecutive textures. By default 16, or one for a single file.
+            texture, or a contact sheet of several. One that ends in .gif, .webp or .apng gets a
+            loop, in which one texture flows or several morph into each other.
+        count: How many consecutive textures. By default 16, or one for a single file or a loop.
         start: The number of the first, by default 0.
         size: A side, or [height, width]. By default 256 on a sheet, and otherwise 512 or the
             seed image's own. A seed image is cropped to that shape.
         image: A photograph or other seed image, in place of plain grey.
         window: The [top, left, height, width] of the endless texture to show. 1 is a usual side.
+        palette_from: Take the palette from the colours of this photograph.
+        colours: How many colours to take from it, from 2 to 8. By default 4.
         grey: Write the three M1 outputs as grey images, in place of one colour image.
         sheet: Put all the textures on one contact sheet.
-        columns: The textures in a row of the sheet. By default it is square.
-        again: Take the settings from this PNG, apart from options that you change from their
-            defaults. Use it to make a texture again, perhaps larger.
+        columns: The number of textures in a row of the sheet. By default it is square.
+        frames: The length of a loop. By default 120, or 60 for each of several textures. With
+            more than one frame, a .png file is animated too.
+        fps: The frames a second of a loop, up to 50. By default 25.
+        again: Take the settings from this file, apart from options that you change from their
+            defaults. Use it to make a texture again, perhaps larger or as a loop.
+        like: As --again, but make --count variations of that file's texture.
+        difference: How much the variations differ, from 0 to 1. By default 0.3.
         overwrite: Replace files that exist.
         device: Where the network runs.
     """
-    chosen: dict[str, Any] = {"count": count, "start": start, "size": size, "window": window}
-    chosen |= {"grey": grey, "sheet": sheet, "columns": columns, "image": image and image.name}
-    if again:
-        chosen, recalled = _recall(again, chosen, options)
-        options.update(recalled)
-    if chosen["grey"]:
-        options.update(palette="m1")
-    generator = TextureGenerator(**options)
+    import torch
 
-    single = _is_single_file(out)
-    if chosen["count"] is None:
-        chosen["count"] = 1 if single and not chosen["sheet"] else 16
-    count = arguments.whole("count", chosen["count"], 1, 10**6)
-    start = arguments.whole("start", chosen["start"] or 0, 0, 2**62 - count)
-    parts = ("-1", "-2", "-3") if chosen["grey"] else ("",)
-    sheet = chosen["sheet"] or (single and count * len(parts) > 1)
-    seed = _seed_image(image, chosen["size"], 256 if sheet else None).to(arguments.device(device))
-    _, height, width = seed.shape
-    settings = chosen | {
-        "start": start,
-        "size": (height, width),
-        "sheet": sheet,
-        "options": options,
+    from kiii_torch import arguments, files
+    from kiii_torch.texture import TextureGenerator, jobs
+    from kiii_torch.texture.generator import changed_settings
+    from kiii_torch.texture.seed_files import seed_image
+
+    options = changed_settings(TextureGenerator(**options))
+    if palette_from or colours is not None:
+        options["palette"] = _photo_palette(palette_from, colours, options)
+    flags: dict[str, Any] = {"count": count, "start": start, "size": size, "window": window}
+    flags |= {"grey": grey, "sheet": sheet, "columns": columns, "image": image and image.name}
+    flags |= {"difference": difference, "frames": frames, "fps": fps}
+    given = {
+        name: value for name, value in flags.items() if value is not None and value is not False
     }
 
-    numbers, prefix = range(start, start + count), f"{generator.seed}-"
-    if sheet:
-        names = [f"sheet-{prefix}{start:04d}.png"]
-    else:
-        names = [f"texture-{prefix}{n:04d}{part}.png" for n in numbers for part in parts]
-    paths = [out] if single else [out / name for name in names]
+    suffix = _suffix(out)
+    job = _job(given, options, again, like, suffix)
+    animated = suffix in _ANIMATED or job.frames > 1
+    pixels = seed_image(image, _SHEET_SIDE if job.sheet and job.size is None else job.size)
+    job = replace(job, size=tuple(pixels.shape[1:]))
+    empty = torch.empty(0, dtype=torch.float32, device=arguments.device(device))
+
+    paths = [out] if suffix else [out / name for name in job.file_names()]
     if not overwrite and (taken := next((p for p in paths if p.exists() or p.is_symlink()), None)):
         raise FileExistsError(
             f"{taken} exists. Use another --out, --seed or --start, or --overwrite."
         )
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     files.writable(paths[0])
-
-    def pictures() -> Iterator[Tensor]:
-        for number in tqdm(numbers, unit="texture", disable=None):
-            yield from generator(seed, 1, number, chosen["window"])[0].chunk(len(parts))
-
-    if sheet:
-        picture = lay_out(pictures(), count * len(parts), (height, width), chosen["columns"])
-        write_png(paths[0], picture, settings)
+    if animated:
+        jobs.write_loop(job, pixels, empty, paths[0])
+    elif job.sheet:
+        jobs.write_sheet(job, pixels, empty, paths[0])
     else:
-        for index, (planes, path) in enumerate(zip(pictures(), paths)):
-            own = {"start": start + index // len(parts), "count": 1}
-            write_png(path, to_picture(planes), settings | own)
+        jobs.write_stills(job, pixels, empty, paths)
     print(f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths):,} files to {out}")
 
 
-def _is_single_file(out: Path) -> bool:
-    """Whether `out` names a PNG file and not a folder, or an error if it can be neither."""
+def _suffix(out: Path) -> str:
+    """The suffix of a file that can be written, '' for a folder, or else an error."""
+    from PIL import Image
+
     suffix = "" if out.is_dir() else out.suffix.lower()
-    if suffix != ".png" and suffix in Image.registered_extensions():
-        raise ValueError(f"Cannot write {out}: only PNG keeps the settings. End the name in .png.")
-    if suffix != ".png" and out.is_file():
+    if suffix in (".png", *_ANIMATED):
+        return suffix
+    if suffix in (*Image.registered_extensions(), ".mp4", ".mov", ".webm"):
+        raise ValueError(
+            f"Cannot write {out}. End the name in .png, or for a loop in .gif, .webp or .apng."
+        )
+    if out.is_file():
         raise ValueError(f"Cannot write into {out}: it is not a folder.")
-    return suffix == ".png"
+    return ""
 
 
-def _recall(
-    path: Path, chosen: dict[str, Any], options: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings of the command and of the generator, with the PNG's in place of defaults."""
-    saved = read_settings(path)
-    if saved.get("image") and not chosen["image"]:
-        raise ValueError(f"{path} was made from the image {saved['image']!r}. Give it as --image.")
-    defaults = {k: p.default for k, p in inspect.signature(TextureGenerator).parameters.items()}
-    given = {k: v for k, v in chosen.items() if v is not None and v is not False}
-    changed = {k: v for k, v in options.items() if v != defaults[k]}
-    return {k: saved.get(k) for k in chosen} | given, saved.get("options", {}) | changed
+def _photo_palette(path: Path | None, colours: int | None, options: dict[str, Any]) -> str:
+    from kiii_torch.readers.images import read_image
+    from kiii_torch.texture import palette_from_image
 
-
-def _seed_image(path: Path | None, size: int | tuple[int, int] | None, usual: int | None) -> Tensor:
-    """Plain grey, or the image at its own size or cropped to the middle and scaled."""
     if path is None:
-        return torch.tensor(0.5).expand(1, *image_size((usual or 512) if size is None else size))
-    image, size = read_image(path, grey=True, background="white"), usual if size is None else size
-    if size is None:
-        return image
-    height, width = image_size(size)
-    fitted = ImageOps.fit(Image.fromarray(image[0].numpy()), (width, height))
-    return torch.from_numpy(np.array(fitted)).clamp_(0, 1)[None]
+        raise ValueError("--colours counts the colours of --palette-from. Give that photograph.")
+    if "palette" in options:
+        raise ValueError("Give either --palette or --palette-from.")
+    return palette_from_image(read_image(path), 4 if colours is None else colours)
+
+
+def _job(
+    given: dict[str, Any],
+    options: dict[str, Any],
+    again: Path | None,
+    like: Path | None,
+    suffix: str,
+) -> "TextureJob":
+    """The checked job. What was given comes first, then what a file stores, then the defaults."""
+    from kiii_torch import arguments
+    from kiii_torch.texture import TextureGenerator
+    from kiii_torch.texture.animation import check_loop
+    from kiii_torch.texture.animation_files import MAX_FPS
+    from kiii_torch.texture.generator import MAX_START, USUAL_DIFFERENCE, settings_of
+    from kiii_torch.texture.jobs import TextureJob
+
+    if again and like:
+        raise ValueError("Give either --again or --like.")
+    source = again or like
+    job = TextureJob.stored_in(source) if source else TextureJob()
+    if job.image and "image" not in given:
+        raise ValueError(f"{source} was made from the image {job.image!r}. Give it as --image.")
+    if like:
+        job = replace(job, sheet=False, columns=None, frames=1, difference=USUAL_DIFFERENCE)
+    job = replace(job, **given)
+    options = job.options | options | ({"palette": "m1"} if job.grey else {})
+    generator = TextureGenerator(**options)
+    job = replace(job, options=settings_of(generator))
+
+    animated = suffix in _ANIMATED or arguments.whole("frames", job.frames) > 1
+    if not again and "count" not in given:
+        job = replace(job, count=1 if animated or (suffix and not job.sheet) else 16)
+    arguments.whole("count", job.count, 1, 10**6)
+    arguments.whole("start", job.start, 0, MAX_START - job.count)
+    if job.difference is not None:
+        generator.vary(0, job.difference)
+    if not animated:
+        return replace(job, sheet=job.sheet or (bool(suffix) and (job.count > 1 or job.grey)))
+
+    if "sheet" in given or "grey" in given:
+        raise ValueError(
+            "A loop cannot take --sheet or --grey. For the M1 outputs, use --palette m1."
+        )
+    if job.frames == 1 and "frames" not in given:
+        job = replace(job, frames=max(_LOOP_FRAMES, _FRAMES_A_TEXTURE * job.count))
+    check_loop(generator, job.frames, job.count)
+    arguments.whole("fps", job.fps, 1, MAX_FPS)
+    return replace(job, sheet=False, grey=False)

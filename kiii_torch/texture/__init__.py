@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 from kiii_torch.texture.dataset import TextureDataset
 from kiii_torch.texture.generator import TextureGenerator
 from kiii_torch.texture.palettes import PALETTES
+from kiii_torch.texture.photo_palettes import palette_from_image
 from kiii_torch.texture.sheets import contact_sheet
 
 if TYPE_CHECKING:
     from kiii_torch.texture.transform import RandomTextureBlend
 
-__all__ = ["PALETTES", "RandomTextureBlend", "TextureDataset", "TextureGenerator", "contact_sheet"]
+__all__ = [
+    "PALETTES",
+    "RandomTextureBlend",
+    "TextureDataset",
+    "TextureGenerator",
+    "contact_sheet",
+    "palette_from_image",
+]
 
 
 def __getattr__(name: str) -> Any:

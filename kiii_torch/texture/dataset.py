@@ -7,10 +7,13 @@ import torch
 from torch.utils.data import Dataset
 
 from kiii_torch import arguments
-from kiii_torch.texture import chaos, layouts
 from kiii_torch.texture.generator import TextureGenerator
 from kiii_torch.texture.inputs import default_window, image_size
-from kiii_torch.texture.painting import paint_blocks
+from kiii_torch.texture.logistic import keyed_random, orbit
+from kiii_torch.texture.plans import plan_texture
+from kiii_torch.texture.receptors import draw_noise
+from kiii_torch.texture.rendering import render_into
+from kiii_torch.texture.series import draw_keys, draw_texture, layout_at, palette_at
 
 
 class TextureDataset(Dataset[tuple[Any, int]]):
@@ -28,6 +31,15 @@ class TextureDataset(Dataset[tuple[Any, int]]):
         transform: Applied to each image.
         target_transform: Applied to each label.
         **options: For `TextureGenerator`, such as `seed` and `palette`.
+
+    Attributes:
+        classes: The labels, as a range.
+        generator: The `TextureGenerator` that holds the options.
+
+    Example:
+        >>> image, label = TextureDataset(classes=10, size=32)[25]
+        >>> image.shape, label
+        (torch.Size([3, 32, 32]), 5)
     """
 
     def __init__(
@@ -46,6 +58,10 @@ class TextureDataset(Dataset[tuple[Any, int]]):
         self.size = image_size(size)
         self.jitter = arguments.real("jitter", jitter, 0, 1)
         self.transform, self.target_transform = transform, target_transform
+        if options.get("as_printed"):
+            raise ValueError("The model as printed has no classes. Leave out as_printed.")
+        # The seed image is plain, so calibrating its influence would only take time.
+        options["calibrate"] = False
         self.generator = TextureGenerator(**options)
 
     def __len__(self) -> int:
@@ -54,25 +70,24 @@ class TextureDataset(Dataset[tuple[Any, int]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         index = range(self.length)[index]
         label, generator = index % len(self.classes), self.generator
-        family = chaos.stream(generator.seed, "class", label)
-        variables, layout = chaos.orbit(family, generator.rate, 1)[0], generator._layout(label)
-        field = layouts.draw_field(family, layout, generator.noise)
+        shared = keyed_random(generator.seed, "class", label)
+        random = keyed_random(generator.seed, "item", index)
+        variables, layout = orbit(shared, generator.rate, 1)[0], layout_at(generator, label)
+        palette = palette_at(generator, int(random.integers(2**31)))
+        texture = draw_texture(generator, shared, variables, layout, palette)
 
-        random = chaos.stream(generator.seed, "item", index)
-        palette = generator._palette(int(random.integers(2**31)))
-        design = generator._design(variables, field, palette)
-        variables += self.jitter * random.uniform(-1, 1, len(variables))
-        noise = layouts.draw_noise(random, layout, generator.noise)
-        design = design._replace(field=design.field._replace(noise=noise))
+        variables = texture.variables + self.jitter * random.uniform(-1, 1, len(variables))
+        field = texture.field._replace(noise=draw_noise(random, layout, generator.noise))
         top, left = generator.feature_size * random.random(2)
-        _, _, height, width = default_window(*self.size)
-        zoom = 2 ** random.uniform(-0.25, 0.25)
+        zoom, (_, _, height, width) = 2 ** random.uniform(-0.25, 0.25), default_window(*self.size)
+        texture = texture._replace(variables=variables, field=field, keys=draw_keys(random))
 
         image = torch.empty(3, *self.size, dtype=torch.float32)
         plain = image.new_tensor(0.5).expand(1, *self.size)
-        window = top, left, zoom * height, zoom * width
-        plan = generator._plan(variables, design, random, window, plain)
-        paint_blocks(plan, plain, image, generator.block)
+        plan = plan_texture(
+            generator, texture, (top, left, zoom * height, zoom * width), self.size, plain
+        )
+        render_into(image, plan, plain, generator.block)
         return (
             self.transform(image) if self.transform else image,
             self.target_transform(label) if self.target_transform else label,

@@ -9,8 +9,8 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from kiii_torch import arguments
-from kiii_torch.texture.chaos import ERA
 from kiii_torch.texture.generator import TextureGenerator
+from kiii_torch.texture.logistic import RESTART
 
 
 class RandomTextureBlend(v2.Transform):
@@ -25,6 +25,11 @@ class RandomTextureBlend(v2.Transform):
         strength: The texture's share of the result is uniform between these two.
         p: The probability of blending at all.
         **options: For `TextureGenerator`, such as `palette` and `feature_size`.
+
+    Example:
+        >>> blend = RandomTextureBlend(strength=(0.2, 0.3))
+        >>> blend(torch.zeros(3, 32, 32)).max() <= 0.3
+        tensor(True)
     """
 
     _transformed_types = (
@@ -43,6 +48,10 @@ class RandomTextureBlend(v2.Transform):
         least = arguments.real("The least strength", strength[0], 0, 1)
         self.strength = least, arguments.real("The most strength", strength[1], least, 1)
         self.p = arguments.real("p", p, 0, 1)
+        if options.get("as_printed"):
+            raise ValueError("The model as printed cannot skip ahead. Leave out as_printed.")
+        # The seed image is plain, so calibrating its influence would only take time.
+        options["calibrate"] = False
         self.generator = TextureGenerator(**options)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
@@ -50,7 +59,7 @@ class RandomTextureBlend(v2.Transform):
         least, most = self.strength
         return {
             "strength": least + share * (most - least) if chance < self.p else 0,
-            "number": ERA * int(torch.randint(2**48, ())),  # The start of an era needs no orbit.
+            "number": RESTART * int(torch.randint(2**48, ())),  # These need only one logistic step.
         }
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:

@@ -32,7 +32,7 @@ _SOURCES = {
 NODES = [(name, group) for name in _GROUP for group in range(GROUPS)] + [
     (name, None) for name in _CENTRAL
 ]
-DRIVEN = 2 * GROUPS  # The first nodes, M1 and P, each hear their own group's receptor.
+DRIVEN = 2 * GROUPS  # The first nodes, M1 and P, get input from their own group's receptor.
 
 
 def _signs() -> np.ndarray:
@@ -47,11 +47,12 @@ def _signs() -> np.ndarray:
 
 
 SIGNS = _signs()  # [i, j] is the sign of the link from j to i, or 0.
+RECEPTOR = np.arange(DRIVEN) % GROUPS  # Of each driven node: 0 is x, 1 is y, and 2 is grey.
 PARAMETERS = np.count_nonzero(SIGNS) + DRIVEN + len(NODES)
 
 
 @cache
-def schedule(sweeps: int) -> tuple[np.ndarray, ...]:
+def active_nodes(sweeps: int) -> tuple[np.ndarray, ...]:
     """The nodes that each sweep must compute at every pixel.
 
     Those are the ones that a receptor has reached, and that can still reach an M1. The others
@@ -65,7 +66,7 @@ def schedule(sweeps: int) -> tuple[np.ndarray, ...]:
     return tuple(np.flatnonzero(r & n) for r, n in zip(reached, needed))
 
 
-class Circuit(NamedTuple):
+class SineNetwork(NamedTuple):
     """One set of weights, reduced to the work that differs between pixels.
 
     The a of sin(a u) is multiplied into every field.
@@ -80,19 +81,25 @@ class Circuit(NamedTuple):
         return [(like.new_tensor(bias), like.new_tensor(matrix)) for bias, matrix in self.layers]
 
 
-def assemble(parameters: np.ndarray, frequency: float, sweeps: int) -> Circuit:
-    """The circuit for 6 receptor weights, 20 thresholds and then the weights of the links."""
-    gains, thresholds, links = np.split(frequency * parameters, [DRIVEN, DRIVEN + len(NODES)])
+def split_parameters(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The 6 receptor weights, the 20 thresholds and the signed (20, 20) weights of the links."""
+    gains, thresholds, links = np.split(parameters, [DRIVEN, DRIVEN + len(NODES)])
     weights = SIGNS.copy()
     weights[SIGNS != 0] *= links
+    return gains, thresholds, weights
+
+
+def sine_network(parameters: np.ndarray, sweeps: int) -> SineNetwork:
+    """The network that makes this many sweeps from rest. A sweep updates every node once."""
+    gains, thresholds, weights = split_parameters(parameters)
     state, layers = np.sin(-thresholds), []
-    for sources, targets in pairwise(schedule(sweeps)):
+    for sources, targets in pairwise(active_nodes(sweeps)):
         state[sources] = 0  # What is left is the same at every pixel, and joins the bias.
         bias = weights @ state
         bias[DRIVEN:] -= thresholds[DRIVEN:]
         layers.append((bias[targets, None], weights[targets][:, sources]))
         state = np.sin(bias)
-    return Circuit(gains, thresholds[:DRIVEN], layers)
+    return SineNetwork(gains, thresholds[:DRIVEN], layers)
 
 
 def by_row(matrix: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
@@ -105,10 +112,10 @@ def by_row(matrix: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
     return matmul(matrices, x) if out is None else torch.bmm(matrices, x, out=out)
 
 
-def sweep(
+def m1_outputs(
     drive: Tensor, layers: list[tuple[Tensor, Tensor]], spare: Tensor | None = None
 ) -> Tensor:
-    """M1 as (rows, 3, width), from rest. `drive` is (rows, 6, width): input less threshold.
+    """M1 as (rows, 3, width), for a (rows, 6, width) `drive`, which is input less threshold.
 
     Given a (2, rows * 20 * width) `spare`, the sweeps write to its halves in turn and allocate
     nothing. Without it they change no tensor in place, which suits autograd and the compiler.
@@ -121,12 +128,12 @@ def sweep(
             state = torch.cat([driven.sin(), total[:, DRIVEN:].sin()], 1)
         return state
 
-    def room(half: int, nodes: int) -> Tensor:
+    def scratch(half: int, nodes: int) -> Tensor:
         return spare[half, : drive.numel() // DRIVEN * nodes].view(len(drive), nodes, -1)
 
-    state = torch.sin(drive, out=room(1, DRIVEN))
+    state = torch.sin(drive, out=scratch(1, DRIVEN))
     for turn, (bias, matrix) in enumerate(layers):
-        state = by_row(matrix, state, room(turn % 2, len(matrix))).add_(bias)
+        state = by_row(matrix, state, scratch(turn % 2, len(matrix))).add_(bias)
         state[:, :DRIVEN].add_(drive[:, : len(matrix)])
         state.sin_()
     return state

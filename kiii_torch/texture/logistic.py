@@ -4,15 +4,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from kiii_torch.texture.circuit import PARAMETERS
+from kiii_torch.texture.nodes import PARAMETERS
 
 # L(0) is drawn afresh after this many images. Skipping ahead then costs next to nothing, and a
 # variable that rounding has trapped at 0 does not stay there.
-ERA = 1000
+RESTART = 1000
 
 
-def stream(seed: int, purpose: str, number: int) -> np.random.Generator:
-    """Random numbers that are a hash of these three, and of nothing else."""
+def keyed_random(seed: int, purpose: str, number: int) -> np.random.Generator:
+    """A random generator that depends on these three values and on nothing else."""
     return np.random.default_rng(
         np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), number))
     )
@@ -27,11 +27,11 @@ def orbit(random: np.random.Generator, rate: float, steps: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _era(seed: int, rate: float, era: int, steps: int) -> np.ndarray:
-    return orbit(stream(seed, "era", era), rate, steps)
+def _cached_orbit(seed: int, rate: float, restarts: int, steps: int) -> np.ndarray:
+    return orbit(keyed_random(seed, "era", restarts), rate, steps)
 
 
-def variables(seed: int, rate: float, number: int) -> np.ndarray:
+def variables_of(seed: int, rate: float, number: int) -> np.ndarray:
     """The logistic variables of an image. They advance one step from each image to the next."""
-    era, step = divmod(number, ERA)
-    return _era(seed, rate, era, ERA if step else 1)[step].copy()
+    restarts, step = divmod(number, RESTART)
+    return _cached_orbit(seed, rate, restarts, RESTART if step else 1)[step].copy()
