@@ -135,6 +135,12 @@ def new_class(rows):
     return lambda: copy.deepcopy(old).partial_fit(X[y == 3], y[y == 3]), refit
 
 
+def animation(frames):
+    """A loop, against as many separate textures."""
+    generator, image = kt.TextureGenerator(), torch.full((1, 128, 128), 0.5)
+    return partial(generator.animate, image, frames), partial(generator, image, frames)
+
+
 def lyapunov(rows):
     net, x = kt.KIII(5), torch.rand(rows, 5)
     plain = partial(net.present, x, 5000, stride=5000)
@@ -187,6 +193,7 @@ CASES = [
     ("`KIIISeriesTransformer`, **100** x 300 x 3", "bypassed", lambda k: transformer(kt.KIIISeriesTransformer, walks(100 * k, 300, 3)[0])),
     ("`KIIISeriesClassifier.novelty`, **300** x 100 x 3", "`predict`", lambda k: novelty(kt.KIIISeriesClassifier(), *walks(300 * k, 100, 3))),
     ("`partial_fit`, the last third of **90** x 100 x 3", "`fit` to all", lambda k: new_class(90 * k)),
+    ("`TextureGenerator.animate`, **20** frames of 128 x 128", "as many stills", lambda k: animation(20 * k)),
     ("`lyapunov`, one start of **50** x 5", "a plain run", lambda k: lyapunov(50 * k)),
     ("`spectrum`, **20** x 10,000 x 5", "SciPy", lambda k: layer(kt.analysis.spectrum, WELCH, 20 * k, 10_000, 5)),
 ]  # fmt: skip

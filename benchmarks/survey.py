@@ -31,6 +31,10 @@ COMMANDS = [
     ("`features`, **30,000** x 21", lambda k: f"features {k}.npy --out {time.time_ns()}"),
     ("`simulate`, **2.5 s**", lambda k: f"simulate --after {2500 * k - 1500}"),
     ("`texture`, **16** images", lambda k: f"texture --count {16 * k} --overwrite"),
+    (
+        "`texture`, a loop of **12** frames",
+        lambda k: f"texture --out loop.gif --frames {12 * k} --size 256 --overwrite",
+    ),
 ]
 
 # Python's arguments for the processes that only start up
