@@ -244,6 +244,7 @@ def test_no_heavy_library_is_imported():
         ({"palette": "red,bleu"}, "'bleu' is not a colour"),
         ({"palette": "red," * 9}, "at most 8 colours"),
         ({"angle": float("inf")}, "angle"),
+        ({"variations": [3]}, "pairs"),
         ({"variations": [(0, 2)]}, "difference"),
         ({"as_printed": True, "tileable": True}, "as printed has no tileable"),
         ({"layout": "tartan"}, "damask"),

@@ -1,4 +1,10 @@
-"""The texture model of Zhang, Li and Freeman (2008)."""
+"""The texture model of Zhang, Li and Freeman (2008).
+
+A picture is made in three steps. `series` draws a texture's weights and input field, `plans` turns
+those into tensors for one window and resolution, and `rendering` runs the network of `nodes` at
+every pixel and colours the result. `animation` makes a plan for each frame of a loop, and `jobs`
+writes pictures to files for the command.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -116,6 +116,8 @@ class TextureGenerator(nn.Module):
         self.span = arguments.real("span", span, -100, 100)
         self.offset = arguments.real("offset", offset, -100, 100)
         self.block = block if block is None else arguments.whole("block", block)
+        if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in variations):
+            raise TypeError(f"variations must be (number, difference) pairs, not {variations!r}.")
         self.variations = tuple(_checked_variation(*variation) for variation in variations)
         if as_printed:
             printed.check_settings(changed_settings(self))
