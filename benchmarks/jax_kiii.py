@@ -44,6 +44,16 @@ def sigmoid(x, q):
     return jnp.maximum(q * (1 - jnp.exp((1 - jnp.exp(jnp.minimum(x, 10.0))) / q)), -1.0)
 
 
+def rk4_step(slope, y):
+    """One step of the 3/8 rule."""
+    h, each = STEP, jax.tree.map
+    k1 = slope(y)
+    k2 = slope(each(lambda y, a: y + h / 3 * a, y, k1))
+    k3 = slope(each(lambda y, a, b: y + h * (b - a / 3), y, k1, k2))
+    k4 = slope(each(lambda y, a, b, c: y + h * (a - b + c), y, k1, k2, k3))
+    return each(lambda y, a, b, c, d: y + h / 8 * (a + 3 * (b + c) + d), y, k1, k2, k3, k4)
+
+
 def drives(outputs, r, lateral, batch_last):
     """The drive of each population, from the output of each."""
     pg, m1, m2, g1, g2, e1, e2, i1, i2, a1, a2, b1, b2, c, d1, d2, d3, d4 = outputs
@@ -108,13 +118,7 @@ def build(form, frames=300):
         r = patterns.T if form.batch_last else patterns
 
         def step(y, _):
-            h, each = STEP, jax.tree.map
-            k1 = slope(y, r, lateral)
-            k2 = slope(each(lambda y, a: y + h / 3 * a, y, k1), r, lateral)
-            k3 = slope(each(lambda y, a, b: y + h * (b - a / 3), y, k1, k2), r, lateral)
-            k4 = slope(each(lambda y, a, b, c: y + h * (a - b + c), y, k1, k2, k3), r, lateral)
-            y = each(lambda y, a, b, c, d: y + h / 8 * (a + 3 * (b + c) + d), y, k1, k2, k3, k4)
-            return y, None
+            return rk4_step(lambda y: slope(y, r, lateral), y), None
 
         def frame(y, _):
             y, _ = jax.lax.scan(jax.checkpoint(step) if form.remat else step, y, length=SUBSTEPS)

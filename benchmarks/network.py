@@ -18,7 +18,7 @@ import torch
 from floor import sigmoid_seconds
 from jax_kiii import Form
 from jsonargparse import auto_cli
-from timing import best, header, row
+from timing import best, header, race, row
 
 from kiii_torch import KIII
 
@@ -96,10 +96,9 @@ class Case:
         ours = self.net.present(self.patterns, 10).numpy(force=True)
         np.testing.assert_allclose(ours, theirs, atol=0.02)
 
-    def race(self, ours, theirs, rounds=3):
-        """Both times in ms. They take turns, so that a slow spell of the machine falls on both."""
-        calls = self.finished(ours), theirs
-        return 1e3 * np.min([[best(c, 0.4, runs=1) for c in calls] for _ in range(rounds)], 0)
+    def race(self, ours, theirs):
+        """Both times in ms."""
+        return [1e3 * seconds for seconds in race(self.finished(ours), theirs)]
 
 
 def forward(device, sizes, reference):

@@ -14,6 +14,12 @@ def best(function, seconds=1.0, runs=3):
     return min(times)
 
 
+def race(*functions, rounds=3):
+    """The best time of each. They take turns, so that a slow spell of the machine falls on all."""
+    times = [[best(function, 0.4, runs=1) for function in functions] for _ in range(rounds)]
+    return [min(column) for column in zip(*times)]
+
+
 def header(*names):
     """Start a table."""
     print()
