@@ -6,12 +6,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from kiii_torch import KI, KIII, KIIIFeatures
+from kiii_torch import KI, KIII, KIIIFeatures, Noise, lattice
+from kiii_torch.backends.cpu import launch
 
 
 def python(code, **environment):
@@ -48,8 +50,29 @@ def test_several_threads_at_once_and_any_thread_count(two_threads):
         assert torch.get_num_threads() == threads
 
 
-def test_ctrl_c_stops_a_run_that_would_take_hours():
-    net, patterns = KIII(64, dt=1000), torch.rand(64, 64)
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_that_share_one_wide_sample_give_the_bits_of_one_thread(threads, two_threads):
+    coupling = {"w_ggl": lattice(23, 31, 2)}
+    net = KIII(713, plastic=True, per_channel="w_mg", coupling=coupling, noise=Noise(seed=0))
+    net.lateral.mul_(2 * torch.rand(713, 713)), net.w_mg.mul_(1 + torch.rand(713) / 4)
+    x, results = torch.rand(threads // 2, 20, 713), []
+    for count in (threads, 1):
+        torch.set_num_threads(count)
+        with mock.patch.object(launch, "run_all", wraps=launch.run_all) as run_all:
+            traces, state = net(x, lengths=[20, 17][: len(x)], record=["G1", "C"], stride=2)
+        assert len(run_all.call_args.args[0]) == count > len(x) or count == 1
+        results.append([*traces.values(), *state])
+    assert all(map(torch.equal, *results))
+
+    # A team whose members run one after another, as in a nested OpenMP region, must not wait.
+    torch.set_num_threads(threads)
+    with mock.patch.object(launch, "run_all", lambda tasks, *_: [task() for task in tasks]):
+        assert torch.equal(net(x, lengths=[20, 17][: len(x)])[1].x, state.x)
+
+
+@pytest.mark.parametrize(("batch", "channels"), [(64, 64), (1, 5000)])
+def test_ctrl_c_stops_a_run_that_would_take_hours(batch, channels, two_threads):
+    net, patterns = KIII(channels, dt=1000), torch.rand(batch, channels)
     net.present(patterns[:1], 1000)
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -75,7 +75,7 @@ def test_a_kernel_of_other_code_is_not_loaded_even_if_the_files_are_unchanged(ca
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "integrate", lambda tile: None)
         forget_loaded_kernels()
-        plan._tilings(plan.Variant(KI(4).system, "rk4", "X1", 4, True, False, False))
+        plan.plan(plan.Variant(KI(4).system, "rk4", "X1", 4, True, False, False), 1, 5, 1, 5, 1)
     check_as_a_new_process(KI)
     assert len(list(cache.iterdir())) == 2
 

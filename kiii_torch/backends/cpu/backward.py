@@ -11,7 +11,7 @@ from operator import add
 
 from kiii_torch.backends.cpu import products
 from kiii_torch.backends.cpu.drives import Incoming, Links
-from kiii_torch.backends.cpu.forward import advance, first_operand_row, send_first_stages
+from kiii_torch.backends.cpu.forward import advance, operand_row, send_first_stages
 from kiii_torch.backends.cpu.layout import KEPT, SENT, TapeKey, V, X, weighted_first
 from kiii_torch.backends.cpu.simd import (
     Array,
@@ -26,7 +26,8 @@ from kiii_torch.backends.cpu.simd import (
     where,
 )
 from kiii_torch.backends.cpu.tableau import Tableau
-from kiii_torch.backends.cpu.tile import Site, Tile, running
+from kiii_torch.backends.cpu.team import running
+from kiii_torch.backends.cpu.tile import Site, Tile
 from kiii_torch.backends.system import CHECKPOINT_STEPS
 from kiii_torch.wiring import NOISE, RECEPTOR
 
@@ -77,7 +78,7 @@ def _replay(tile: Tile, links: Links, start: Value, count: Value) -> None:
     job = tile.job
     for saved, cell in tile.checkpoints(start // CHECKPOINT_STEPS):
         cell[0] = saved[0]
-    send_first_stages(tile, constant(0))
+    send_first_stages(tile, links, constant(0))
     for taped in loop(count):
         frame, substep = (start + taped) // job.substeps, (start + taped) % job.substeps
         with when(taped.equals(0) | (substep.equals(0) & (frame < job.input_frames))):
@@ -116,9 +117,10 @@ def _backward_step(tile: Tile, links: Links, taped: Value, totals: dict[str, Arr
         rows, tableaus = tile.rows("adjoint", site), tile.coefficients(site).tableau
         for node in tile.layout.nodes[site.central]:
             _send(tableaus[node.rates], rows[node.name], passes[-1], {})
+        links.publish(site, operand_row(tile, taped, passes[-1]))
 
     for stages in reversed(passes):
-        for site, incoming in links.incoming(first_operand_row(tile, taped, stages)):
+        for site, incoming in links.incoming(operand_row(tile, taped, stages)):
             rows, tape = tile.rows("adjoint", site), tile.tape(taped, site)
             nodes, tableaus = tile.layout.nodes[site.central], tile.coefficients(site).tableau
             if tile.layout.value_gradients:
@@ -144,6 +146,8 @@ def _backward_step(tile: Tile, links: Links, taped: Value, totals: dict[str, Arr
                 drives += [_pull_back(tableau, 1 + s, row, {}) for s in later]
                 x = row[X] + (_total(by_x.values()) - _total(drives))
                 row[X], row[V] = x, _pull_back(tableau, 0, row, by_x)
+            if stages != passes[0]:
+                links.publish(site, operand_row(tile, taped, passes[0]))
 
 
 def _total(values: Iterable[Value]) -> Value:

@@ -64,7 +64,7 @@ def split(
             stored += count
         spans[group, 0], spans[group, 1], spans[group, 2] = first, last, total
         total += count
-    return weights[: stored * width], starts[:stored], spans, positions
+    return weights[: stored * width].copy(), starts[:stored].copy(), spans, positions
 
 
 @numba.njit(inline="always")

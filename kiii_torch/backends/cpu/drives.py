@@ -13,7 +13,6 @@ from kiii_torch.backends.cpu.simd import (
     dot,
     loop,
     minimum,
-    when,
     where,
 )
 from kiii_torch.backends.cpu.tile import Site, Tile
@@ -21,6 +20,7 @@ from kiii_torch.backends.system import Term
 from kiii_torch.wiring import NOISE, RECEPTOR
 
 Summand = tuple[str, Term | None]
+Sums = dict[tuple[Summand, int], Value]
 
 
 class Incoming(NamedTuple):
@@ -46,76 +46,86 @@ class Links:
         ]
         self.reverse, self.together = reverse, layout.together
         self.weights = [tile.weight(term, tile.centre) for term in self.terms]
+        summands = dict.fromkeys(self._summand(term) for term in self.terms if term.summed)
+        self.sums = [(summand, stage) for summand in summands for stage in self.together]
 
     def _summand(self, term: Term) -> Summand:
         """What a summed term adds up: its source, and the term itself if its weight comes first."""
         return term.source, term if self.reverse and weighted_first(term) else None
 
-    def incoming(self, operand_row: Operand = 0) -> Iterator[tuple[Site, list[Incoming]]]:
+    def publish(self, site: Site, operand_row: Operand) -> None:
+        """Copy what a site has just sent into the operands of the matrices."""
+        rows = self.tile.rows(self.buffer, site)
+        for i in [] if site.central else self.tile.layout.products:
+            for stage in self.together:
+                sent = _sent(rows, self.terms[i].source, stage)
+                sent = self.tile.weighted(self.terms[i], site, sent) if self.reverse else sent
+                products.operand(self.tile, self.buffer, i, operand_row + stage)[site.group] = sent
+
+    def incoming(self, operand_row: Operand) -> Iterator[tuple[Site, list[Incoming]]]:
         """Loop over the sites, with what reaches each in the stages of a pass.
 
-        The body may overwrite what its own site sends. The operands of the matrices are left in
-        their rows from `operand_row` on.
+        All that crosses between channels is computed first, so the body may overwrite what its own
+        site sends.
         """
-        tile, sums = self.tile, self._sums()
-        multiplied = self._products(operand_row)
-        shared: dict[tuple[str, int], Value] = {}  # The part of a drive that all channels have
+        tile = self.tile
+        totals = (
+            tile.memory["totals"] if tile.layout.team else Array.local(tile.vector, len(self.sums))
+        )
+        for _ in tile.team.phase():
+            for _ in tile.team.once():
+                self._add_up(totals)
+            for i in tile.layout.products:
+                products.multiply(tile, self.buffer, i, operand_row)
+
+        for _ in tile.team.phase():
+            sums = {key: totals[i] for i, key in enumerate(self.sums)}
+            shared = [self._shared_drives(sums, stage) for stage in self.together]
+            for site in tile.sites():
+                yield site, [self._incoming(site, sums, shared[s], s) for s in self.together]
+
+    def _shared_drives(self, sums: Sums, stage: int) -> dict[str, Value]:
+        """The part of each node's drive that is the same in all of its channels."""
+        drives: dict[str, Value] = {}
         for term, weight in zip(self.terms, self.weights):
             if term.summed and (self.reverse or not term.per_channel):
-                factor = constant(1, tile.vector) if term.per_channel else weight
-                for stage in self.together:
-                    key, total = (term.target, stage), sums[self._summand(term), stage]
-                    shared[key] = dot([(factor, total)], shared.get(key))
+                factor = constant(1, self.tile.vector) if term.per_channel else weight
+                total = sums[self._summand(term), stage]
+                drives[term.target] = dot([(factor, total)], drives.get(term.target))
+        return drives
 
-        for site in tile.sites():
-            rows, used, incoming = tile.rows(self.buffer, site), tile.used(site), []
-            for stage in self.together:
-                # Lanes that are not in use get no drive, so they stay at zero and add to no sum.
-                drives = {n: where(used, shared[n, stage], 0) for n in rows if (n, stage) in shared}
-                signals = {}
-                for i, term in enumerate(self.terms):
-                    if term.target not in rows:
-                        continue
-                    if term.matrix is not None:
-                        signal = signals[i] = multiplied[i][stage][site.group]
-                    elif term.summed:
-                        signal = signals[i] = sums[self._summand(term), stage]
-                        if self.reverse or not term.per_channel:
-                            continue
-                        signal = where(used, signal, 0)
-                    else:
-                        signal = signals[i] = _sent(rows, term.source, stage)
-                    weight = tile.weight(term, site) if term.per_channel else self.weights[i]
-                    if self.reverse and weighted_first(term):
-                        weight = constant(1, tile.vector)
-                    drives[term.target] = dot([(weight, signal)], drives.get(term.target))
-                incoming.append(Incoming(dict.fromkeys(rows, tile.zero) | drives, signals))
-            yield site, incoming
-
-    def _products(self, row: Operand) -> dict[int, list[Array]]:
-        """For each term with a matrix, that matrix times its source in each stage of a pass."""
+    def _incoming(self, site: Site, sums: Sums, shared: dict[str, Value], stage: int) -> Incoming:
         tile = self.tile
-        if not tile.layout.products:
-            return {}
-        for site in tile.groups():
-            for i in tile.layout.products:
-                for stage in self.together:
-                    sent = _sent(tile.rows(self.buffer, site), self.terms[i].source, stage)
-                    sent = tile.weighted(self.terms[i], site, sent) if self.reverse else sent
-                    products.operand(tile, self.buffer, i, row + stage)[site.group] = sent
-        return {i: products.multiply(tile, self.buffer, i, row) for i in tile.layout.products}
+        rows, used, signals = tile.rows(self.buffer, site), tile.used(site), {}
+        # Lanes that are not in use get no drive, so they stay at zero and add to no sum.
+        drives = {name: where(used, shared[name], 0) for name in rows if name in shared}
+        for i, term in enumerate(self.terms):
+            if term.target not in rows:
+                continue
+            if term.matrix is not None:
+                signal = signals[i] = products.result(tile, i, stage)[site.group]
+            elif term.summed:
+                signal = signals[i] = sums[self._summand(term), stage]
+                if self.reverse or not term.per_channel:
+                    continue  # It is part of the shared drive.
+                signal = where(used, signal, 0)
+            else:
+                signal = signals[i] = _sent(rows, term.source, stage)
+            weight = tile.weight(term, site) if term.per_channel else self.weights[i]
+            if self.reverse and weighted_first(term):
+                weight = constant(1, tile.vector)
+            drives[term.target] = dot([(weight, signal)], drives.get(term.target))
+        return Incoming(dict.fromkeys(rows, tile.zero) | drives, signals)
 
-    def _sums(self) -> dict[tuple[Summand, int], Value]:
-        """Each summand's sum over its channels, in every lane of its sample.
+    def _add_up(self, totals: Array) -> None:
+        """Put each of `self.sums` into `totals`, in every lane of its sample.
 
         The channels are folded in halves, so the order of the additions does not depend on which
         way the lanes run, and a sample's result does not depend on its batch.
         """
         tile, groups = self.tile, self.tile.job.groups
-        centre = tile.rows(self.buffer, tile.centre)
-        summands = dict.fromkeys(self._summand(term) for term in self.terms if term.summed)
-        central = [(s, stage) for s in summands for stage in self.together if s[0] in centre]
-        spread = [(s, stage) for s in summands for stage in self.together if s[0] not in centre]
+        central = [key for key in self.sums if key[0][0] in tile.layout.rows[True]]
+        spread = [key for key in self.sums if key not in central]
 
         def part(site: Site, summand: Summand, stage: int) -> Value:
             source, weighted = summand
@@ -135,14 +145,11 @@ class Links:
                 for i in range(len(spread)):
                     folded[row + i] += folded[row + span + i]
 
-        sums = Array.local(tile.vector, len(spread) + len(central))
-        for i in range(len(spread)):
-            sums[i] = folded[i]
-        for i, key in enumerate(central, len(spread)):
-            sums[i] = part(tile.centre, *key)
-        with when(tile.across):
-            for i in range(len(spread)):
-                sums[i] = tile.lane_sum(sums[i])
-            for i in range(len(spread), len(spread) + len(central)):
-                sums[i] = sums[i].shuffle([0] * tile.layout.lanes)
-        return {key: sums[i] for i, key in enumerate(spread + central)}
+        for across in tile.tilings():
+            for i, key in enumerate(self.sums):
+                if key in central:
+                    total = part(tile.centre, *key)
+                    totals[i] = total.shuffle([0] * tile.layout.lanes) if across else total
+                else:
+                    total = folded[spread.index(key)]
+                    totals[i] = tile.lane_sum(total) if across else total

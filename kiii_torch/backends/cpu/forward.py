@@ -7,7 +7,6 @@ from kiii_torch.backends.cpu.simd import (
     Array,
     Operand,
     Value,
-    branch,
     constant,
     first_lanes,
     loop,
@@ -15,35 +14,44 @@ from kiii_torch.backends.cpu.simd import (
     where,
 )
 from kiii_torch.backends.cpu.tableau import Tableau, evaluate
-from kiii_torch.backends.cpu.tile import Site, Tile, running
+from kiii_torch.backends.cpu.team import running
+from kiii_torch.backends.cpu.tile import Site, Tile
 from kiii_torch.backends.system import CHECKPOINT_STEPS
 from kiii_torch.wiring import NOISE, RECEPTOR, Node
 
 
 def integrate(tile: Tile) -> None:
     """Run a tile from its initial state, and write its trace, checkpoints and final state."""
-    job, links = tile.job, Links(tile, "primal")
-    for initial, cell in tile.states("primal", job.initial):
-        cell[0] = initial[0]
-    for result, cell in tile.results("primal", constant(0)):
-        result[0] = cell[0]
-    send_first_stages(tile)
+    job, team, links = tile.job, tile.team, Links(tile, "primal")
+    for _ in team.phase():
+        for initial, cell in tile.states("primal", job.initial):
+            cell[0] = initial[0]
+    for _ in team.phase():
+        _write_results(tile, constant(0))
+        send_first_stages(tile, links)
 
     for step in loop(tile.steps):
         with when(running(job)):
             frame, substep = step // job.substeps, step % job.substeps
             with when((job.checkpoint_count > 0) & (step % CHECKPOINT_STEPS).equals(0)):
-                for saved, cell in tile.checkpoints(step // CHECKPOINT_STEPS):
-                    saved[0] = cell[0]
+                for _ in team.phase():
+                    for saved, cell in tile.checkpoints(step // CHECKPOINT_STEPS):
+                        saved[0] = cell[0]
             with when(substep.equals(0) & (frame < job.input_frames)):
-                tile.load_inputs(frame)
+                for _ in team.phase():
+                    tile.load_inputs(frame)
             advance(tile, links)
             with when(substep.equals(job.substeps - 1)):
-                for result, cell in tile.results("primal", frame + 1):
-                    result[0] = cell[0]
+                for _ in team.phase():
+                    _write_results(tile, frame + 1)
 
 
-def send_first_stages(tile: Tile, taped: Value | None = None) -> None:
+def _write_results(tile: Tile, frames: Value) -> None:
+    for result, cell in tile.results("primal", frames):
+        result[0] = cell[0]
+
+
+def send_first_stages(tile: Tile, links: Links, taped: Value | None = None) -> None:
     """Have every node send the stages of the first pass, from a state that was just loaded."""
     for site in tile.sites():
         rows, tableaus, states = tile.rows("primal", site), tile.coefficients(site).tableau, {}
@@ -51,6 +59,7 @@ def send_first_stages(tile: Tile, taped: Value | None = None) -> None:
             row = rows[node.name]
             states[node] = _positions(tableaus[node.rates], tile.layout.passes[0], row[X], [row[V]])
         _send(tile, site, states, taped, 0)
+        links.publish(site, 0)
 
 
 def advance(tile: Tile, links: Links, taped: Value | None = None) -> None:
@@ -60,8 +69,8 @@ def advance(tile: Tile, links: Links, taped: Value | None = None) -> None:
     details = taped if tile.layout.value_gradients else None
     for stages, following in zip(passes, passes[1:] + passes[:1]):
         last = stages == passes[-1]
-        operand_row = 0 if taped is None else first_operand_row(tile, taped, stages)
-        for site, incoming in links.incoming(operand_row):
+        next_taped = taped + 1 if taped is not None and last else taped
+        for site, incoming in links.incoming(operand_row(tile, taped, stages)):
             rows, tableaus, states = tile.rows("primal", site), tile.coefficients(site).tableau, {}
             for node in tile.layout.nodes[site.central]:
                 row, tableau = rows[node.name], tableaus[node.rates]
@@ -76,15 +85,16 @@ def advance(tile: Tile, links: Links, taped: Value | None = None) -> None:
                 else:
                     row[KEPT], row[KEPT + 1] = variables[1:]
                 states[node] = _positions(tableau, following, x, variables)
-            _send(
-                tile, site, states, taped + 1 if taped is not None and last else taped, following[0]
-            )
+            _send(tile, site, states, next_taped, following[0])
+            links.publish(site, operand_row(tile, next_taped, following))
             if details is not None:
                 _tape_signals(tile, site, dict(zip(stages, incoming)), details)
 
 
-def first_operand_row(tile: Tile, taped: Value, stages: tuple[int, ...]) -> Operand:
-    """Where a pass leaves the matrices' operands. They are kept only if a gradient needs them."""
+def operand_row(tile: Tile, taped: Value | None, stages: tuple[int, ...]) -> Operand:
+    """Where the matrices' operands in a pass lie. They are kept only if a gradient needs them."""
+    if taped is None:
+        return 0
     return where(tile.job.matrix_gradient > 0, taped * tile.layout.stages + stages[0], 0)
 
 
@@ -119,17 +129,15 @@ def _central_outputs(tile: Tile, sigmoid: Sigmoid, xs: list[Value]) -> list[Outp
     lanes, size = tile.layout.lanes, len(Output._fields)
     results = Array.local(tile.vector, len(xs) * size)
 
-    def keep(outputs: list[Output]) -> None:
-        for i, value in enumerate(value for output in outputs for value in output):
-            results[i] = value
-
-    with branch(tile.across) as (across, otherwise):
-        with across:
+    for across in tile.tilings():
+        if across:
             packed = sigmoid([first_lanes(xs[i : i + lanes]) for i in range(0, len(xs), lanes)])
             places = [divmod(i, lanes) for i in range(len(xs))]
-            keep([Output(*(value.alone(lane) for value in packed[i])) for i, lane in places])
-        with otherwise:
-            keep(sigmoid(xs))
+            outputs = [Output(*(value.alone(lane) for value in packed[i])) for i, lane in places]
+        else:
+            outputs = sigmoid(xs)
+        for i, value in enumerate(value for output in outputs for value in output):
+            results[i] = value
     return [Output(*(results[i * size + j] for j in range(size))) for i in range(len(xs))]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiii_torch.backends.cpu.compiler import has_table_lookup, vector_bytes
-from kiii_torch.backends.cpu.layout import Job
+from kiii_torch.backends.cpu.layout import COUNTER_STRIDE, Job
 from kiii_torch.backends.cpu.memory import address, allocate, zeros
 from kiii_torch.backends.cpu.packing import PackedMatrices
 from kiii_torch.backends.cpu.plan import Variant, plan
@@ -52,12 +52,13 @@ def _launch(
     (batch, input_frames, input_width), strides = inputs.shape, inputs.stride()
     _, trace_frames, trace_width = tensors["trace"].shape
     variant = Variant(system, run.method, run.record, itemsize, bool(tables), backward, by_values)
-    kernel, tiling, bounds, long = plan(
+    kernel, tiling, samples, team, long = plan(
         variant, batch, run.frames, input_frames, trace_frames, torch.get_num_threads()
     )
-    threads, stop, (value_rows, value_width) = len(bounds) - 1, ctypes.c_int64(), values.shape
+    threads, stop, (value_rows, value_width) = len(samples), ctypes.c_int64(), values.shape
 
-    scratch = allocate((threads, tiling.scratch), inputs)
+    scratch = allocate((threads // team, tiling.scratch), inputs)
+    counters = (ctypes.c_int64 * (COUNTER_STRIDE * (team + 1)))()
     tensors |= {"inputs": inputs, "values": values}
     for name, optional in (("lengths", run.lengths), ("phases", run.phases)):
         if optional is not None:
@@ -67,6 +68,8 @@ def _launch(
         fields[name] = tensor.data_ptr()
     fields.update(
         stop=ctypes.addressof(stop),
+        team=team,
+        counters=ctypes.addressof(counters),
         frames=run.frames,
         stride=run.stride,
         values_stride=value_width if value_rows > 1 else 0,
@@ -91,11 +94,14 @@ def _launch(
             sums = zeros((threads, packed[0].gradient_size), np.dtype(f"f{itemsize}"))
 
     # A second Ctrl-C can leave a thread running, so a task must own all that it touches.
-    def task(thread: int, owned: object = (tensors, tables, packed, tiling, stop)) -> None:
+    def task(
+        thread: int, owned: object = (tensors, tables, packed, tiling, stop, counters)
+    ) -> None:
         own = {
-            "first": bounds[thread],
-            "last": bounds[thread + 1],
-            "scratch": scratch.data_ptr() + thread * tiling.scratch * itemsize,
+            "first": samples[thread][0],
+            "last": samples[thread][1],
+            "rank": thread % team,
+            "scratch": scratch.data_ptr() + thread // team * tiling.scratch * itemsize,
             "matrix_gradient": 0 if sums is None else address(sums[thread]),
         }
         kernel((fields | own).values(), system.step)

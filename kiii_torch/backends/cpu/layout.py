@@ -26,6 +26,9 @@ GRADIENT_PANEL = 4
 PASSES = {"rk4": ((0, 1), (2, 3)), "leapfrog": ((0,),)}
 """The stages of each method's step, grouped by the pass over memory that computes them."""
 
+COUNTER_STRIDE = 16
+"""A team's counters lie this many integers apart, so that each has cache lines of its own."""
+
 COEFFICIENTS = 32
 """An upper bound on the vectors that one node derives from its q and its rates."""
 
@@ -50,6 +53,9 @@ class Job(NamedTuple):
     last: Any
     stop: Any  # A flag that cancels the run
     scratch: Any  # See Layout.regions
+    team: Any  # The number of threads that share these samples and this scratch memory
+    rank: Any  # This thread's number among them
+    counters: Any  # See Team
     channels: Any
     across: Any
     groups: Any
@@ -108,6 +114,7 @@ class Layout:
         tabulated: Whether Q comes from tables.
         backward: Whether this is the backward kernel.
         value_gradients: Whether that also gives the gradients of the parameters.
+        team: Whether several threads share each tile. Only the forward kernel can do so.
     """
 
     wiring: Wiring
@@ -120,6 +127,7 @@ class Layout:
     tabulated: bool
     backward: bool
     value_gradients: bool
+    team: bool = False
 
     @property
     def passes(self) -> tuple[tuple[int, ...], ...]:
@@ -144,7 +152,7 @@ class Layout:
     @property
     def operand_rows(self) -> int:
         """For how many stages a matrix's operands are kept. Its gradient needs them all."""
-        return self.stages * CHECKPOINT_STEPS if self.backward else len(self.together)
+        return len(self.together) + (self.stages * CHECKPOINT_STEPS if self.backward else 0)
 
     @cached_property
     def nodes(self) -> dict[bool, list[Node]]:
@@ -209,6 +217,7 @@ class Layout:
         operands = len(self.products) * self.operand_rows * (padded + 1) + 1
         sums = len(self.rows[False]) + sum(term.summed and term.per_channel for term in self.terms)
         sizes = {"primal": buffer, "sums": groups * 2 * sums, "primal operands": operands}
+        sizes["totals"] = 2 * len(self.terms)
         sizes["products"] = len(self.products) * len(self.together) * padded
         sizes["coefficients"] = groups * self.coefficient_block
         if self.backward:

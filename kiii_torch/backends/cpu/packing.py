@@ -8,6 +8,9 @@ A *width* is the number of channels in a group: 1, or a vector's lanes if they r
   diagonal of each group.
 """
 
+from collections import deque
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -15,6 +18,10 @@ from kiii_torch.backends.cpu.layout import PackedMatrix
 from kiii_torch.backends.cpu.memory import address, zeros
 from kiii_torch.backends.cpu.plan import Tiling
 from kiii_torch.backends.system import Run
+
+# Splitting a sparse matrix takes as long as ten steps, and comparing it with a copy less than one.
+_recent: deque[tuple[list[np.ndarray], tuple[np.ndarray, ...]]] = deque(maxlen=4)
+_MOST_REMEMBERED_ENTRIES = 2**22
 
 
 class PackedMatrices:
@@ -38,11 +45,11 @@ class PackedMatrices:
                 arrays = [_panels(dense.T if transpose else dense, tiling.panel * width)]
                 positions, size = None, self._pitch * self._pitch
             else:
-                from kiii_torch.backends.cpu.diagonals import split  # Compiled on first use
-
                 ends = np.ascontiguousarray(run.indices.numpy(force=True))[:, matrix.indices]
                 rows, columns = ends[::-1] if transpose else ends
-                *arrays, positions = split(rows, columns, values[matrix.entries], groups, width)
+                *arrays, positions = _diagonals(
+                    rows, columns, values[matrix.entries], groups, width
+                )
                 first, last, earlier = arrays[-1][-1]
                 size = int(earlier + last - first) * width
             self._arrays.append(arrays)
@@ -65,6 +72,20 @@ class PackedMatrices:
                 for part, where in zip(parts, self._positions)
             ]
         )
+
+
+def _diagonals(*arguments: Any) -> tuple[np.ndarray, ...]:
+    """`diagonals.split`, unless it was called with equal arguments just before."""
+    from kiii_torch.backends.cpu.diagonals import split  # Numba compiles it on first use.
+
+    given = [np.asarray(argument) for argument in reversed(arguments)]
+    for known, result in _recent.copy():
+        if all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(known, given)):
+            return result
+    result = split(*arguments)
+    if len(arguments[0]) <= _MOST_REMEMBERED_ENTRIES:
+        _recent.append(([array.copy() for array in given], result))
+    return result
 
 
 def _panels(matrix: np.ndarray, span: int) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Choose how a run's vectors are filled, and share its samples out among threads."""
 
+from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ _LONG_WORK = 5_000_000  # More must be open to Ctrl-C.
 _PRODUCTS_PER_WORK = 18  # Weights of a dense matrix that cost as much in a step
 _DIAGONALS_PER_WORK = 6  # Diagonals of a sparse one that do
 _COPIES_PER_WORK = 16  # Copies between a tensor and a buffer that cost as much
+_TEAM_STEP_WORK = 400  # A thread's share of a step must outweigh the waits between its phases.
+_TEAM_EFFICIENCY, _LARGEST_TEAM = 0.7, 16
 _CACHE_BYTES = 2**15, 2**20  # The sizes of a core's own caches
 
 
@@ -61,11 +64,18 @@ class Tiling(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A kernel, its tiling, the first sample of each thread, and whether the run takes long."""
+    """How a run is carried out.
+
+    Attributes:
+        samples: The range of samples of each thread.
+        team: The size of the one team that all threads form, or 1 if each works alone.
+        long: Whether the run takes so long that Ctrl-C must be able to stop it.
+    """
 
     kernel: Kernel
     tiling: Tiling
-    bounds: list[int]
+    samples: list[tuple[int, int]]
+    team: int
     long: bool
 
 
@@ -76,27 +86,39 @@ def _ceil_div(a: int, b: int) -> int:
 @lru_cache(maxsize=64)
 def plan(variant: Variant, batch: int, frames: int, fed: int, traced: int, threads: int) -> Plan:
     """The plan of a run of some `frames`, of which `fed` are read and `traced` are written."""
-    kernel, tilings = _tilings(variant)
+    layout, tilings = _tilings(variant)
 
     def tile_work(tiling: Tiling) -> float:
         copies = tiling.samples * (tiling.copies[0] * fed + tiling.copies[1] * traced)
         return tiling.work * frames * variant.system.substeps + copies / _COPIES_PER_WORK
 
-    tiling = min(tilings, key=lambda t: _ceil_div(batch, t.samples * threads) * tile_work(t))
+    def duration(tiling: Tiling) -> float:
+        return _ceil_div(batch, tiling.samples * threads) * tile_work(tiling)
+
+    tiling, across = min(tilings, key=duration), tilings[1]
+    team = min(threads, _LARGEST_TEAM, int(across.work / _TEAM_STEP_WORK))
+    if team > 1 and not variant.backward:
+        shared = batch * tile_work(across) / (team * _TEAM_EFFICIENCY)
+        if _WORK_PER_THREAD < shared < duration(tiling):
+            kernel = compile_kernel(replace(layout, team=True))
+            return Plan(kernel, across, [(0, batch)] * team, team, shared > _LONG_WORK)
+
     tiles = _ceil_div(batch, tiling.samples)
     work = tiles * tile_work(tiling)
     threads = max(1, min(threads, tiles, int(work / _WORK_PER_THREAD)))
     bounds = [min(batch, tiles * i // threads * tiling.samples) for i in range(threads + 1)]
-    return Plan(kernel, tiling, bounds, work / threads > _LONG_WORK)
+    long = work / threads > _LONG_WORK
+    return Plan(compile_kernel(layout), tiling, list(pairwise(bounds)), 1, long)
 
 
 @lru_cache(maxsize=64)
-def _tilings(variant: Variant) -> tuple[Kernel, list[Tiling]]:
+def _tilings(variant: Variant) -> tuple[Layout, list[Tiling]]:
+    """The layout for threads that work alone, and its tilings across samples and channels."""
     system, method, record, itemsize, *options = variant
     sparse = tuple(matrix.indices is not None for matrix in system.matrices)
     equations = system.wiring, system.terms, sparse, system.per_channel, method
     layout = Layout(*equations, itemsize, vector_bytes() // itemsize, *options)
-    return compile_kernel(layout), [_tiling(layout, system, record, a) for a in (False, True)]
+    return layout, [_tiling(layout, system, record, across) for across in (False, True)]
 
 
 def _tiling(layout: Layout, system: System, record: str, across: bool) -> Tiling:

@@ -4,7 +4,7 @@
 order, so the tiling does not change the result.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import product
 from typing import cast
 
@@ -14,7 +14,6 @@ from kiii_torch.backends.cpu.simd import (
     Array,
     Operand,
     Value,
-    branch,
     fma,
     loop,
     minimum,
@@ -34,23 +33,26 @@ def operand(tile: Tile, buffer: str, term: int, row: Operand) -> Array:
     return tile.memory[f"{buffer} operands"] + ((row + first) * (tile.job.padded + 1) + 1)
 
 
-def multiply(tile: Tile, buffer: str, term: int, row: Operand) -> list[Array]:
-    """A term's matrix (for "adjoint", its transpose) times its operand in a pass's stages."""
-    layout, together = tile.layout, tile.layout.together
+def result(tile: Tile, term: int, stage: int) -> Array:
+    """Where a term's product in one stage of a pass is left, as a vector for each group."""
+    row = tile.layout.products.index(term) * len(tile.layout.together) + stage
+    return tile.memory["products"] + row * tile.job.padded
+
+
+def multiply(tile: Tile, buffer: str, term: int, row: Operand) -> None:
+    """Multiply a term's operands in a pass by its matrix or, for "adjoint", by the transpose."""
     sparse, matrix = _matrix(tile, term, transposed=buffer == "adjoint")
-    operands = [operand(tile, buffer, term, row + stage) for stage in together]
-    first = layout.products.index(term) * len(together)
-    results = [tile.memory["products"] + (first + stage) * tile.job.padded for stage in together]
-    for across in _tilings(tile):
+    operands = [operand(tile, buffer, term, row + stage) for stage in tile.layout.together]
+    results = [result(tile, term, stage) for stage in tile.layout.together]
+    for across in tile.tilings():
         (_sparse_product if sparse else _dense_product)(tile, across, matrix, operands, results)
-    return results
 
 
 def add_gradient(tile: Tile, term: int, stages: Value) -> None:
     """Add to a matrix's gradient the outer products of a term's two operands, over some stages."""
     sparse, matrix = _matrix(tile, term, transposed=False)
     gradient = tile.tensor(tile.job.matrix_gradient) + matrix.gradient
-    for across in _tilings(tile):
+    for across in tile.tilings():
         (_sparse_gradient if sparse else _dense_gradient)(
             tile, across, matrix, term, stages, gradient
         )
@@ -61,14 +63,6 @@ def _matrix(tile: Tile, term: int, transposed: bool) -> tuple[bool, PackedMatrix
     index, size = cast(int, tile.layout.terms[term].matrix), len(PackedMatrix._fields)
     fields = Array(tile.job.transposed if transposed else tile.job.matrices, INT) + index * size
     return tile.layout.sparse[index], PackedMatrix(*(fields[i] for i in range(size)))
-
-
-def _tilings(tile: Tile) -> Iterator[bool]:
-    """Compile the body of a loop twice: for lanes across channels, and for lanes across samples."""
-    with branch(tile.across) as sides:
-        for across, side in zip((True, False), sides):
-            with side:
-                yield across
 
 
 def _weights(tile: Tile, across: bool, matrix: PackedMatrix, index: Value) -> Value:
@@ -99,8 +93,9 @@ def _dense_product(
 ) -> None:
     n, size = tile.job.channels, tile.layout.panel(across)
     cells = list(product(range(size), range(len(operands))))
+    start, stop = tile.group_range()
     for first in loop(n, 0, _DEPTH):
-        for panel in loop(tile.job.groups, 0, size):
+        for panel in loop(stop, start, size):
             totals = _accumulate(
                 {(i, k): where(first > 0, results[k][panel + i], 0) for i, k in cells},
                 first,
@@ -121,7 +116,7 @@ def _sources(tile: Tile, across: bool, matrix: PackedMatrix, own: Array, diagona
 def _sparse_product(
     tile: Tile, across: bool, matrix: PackedMatrix, operands: list[Array], results: list[Array]
 ) -> None:
-    for group in loop(tile.job.groups):
+    for _, group in tile.groups():
         span = Array(matrix.groups, INT) + 3 * group
         totals = _accumulate(
             {(0, k): tile.zero for k in range(len(operands))},
@@ -130,8 +125,8 @@ def _sparse_product(
             lambda _, j: _weights(tile, across, matrix, j),
             lambda k, j, group=group: _sources(tile, across, matrix, operands[k] + group, j),
         )
-        for (_, k), total in totals.items():
-            results[k][group] = total
+        for k, row in enumerate(results):
+            row[group] = totals[0, k]
 
 
 def _add(tile: Tile, across: bool, gradient: Array, index: Value, total: Value) -> None:

@@ -20,6 +20,10 @@ _builder: ContextVar[Any] = ContextVar("builder")
 Operand = Union["Value", float]
 
 
+def _is_x86(builder: ir.IRBuilder) -> bool:
+    return builder.module.triple.startswith("x86_64")
+
+
 def _element(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
@@ -161,7 +165,7 @@ def in_step(values: Sequence[Value]) -> list[Value]:
     registers, and the processor then waits for each result. This emits no instruction.
     """
     builder, count = _builder.get(), len(values)
-    if count < 2 or not builder.module.triple.startswith("x86_64"):
+    if count < 2 or not _is_x86(builder):
         return list(values)
     kinds = [value.kind for value in values]
     constraints = ",".join(["=v"] * count + [str(i) for i in range(count)])
@@ -222,8 +226,18 @@ class Array:
         return Array(Value(self.pointer), kind, align=1)
 
     def poll(self) -> Value:
-        """The first item, which another thread may change."""
-        return Value(_builder.get().load_atomic(self.pointer, "monotonic", 8))
+        """The first item, which another thread may change, with all that it wrote before."""
+        return Value(_builder.get().load_atomic(self.pointer, "acquire", 8))
+
+    def increment(self) -> None:
+        """Add 1 to the first item atomically, after all that this thread has written."""
+        _builder.get().atomic_rmw("add", self.pointer, INT(1), "acq_rel")
+
+    def claim(self, expected: Value) -> Value:
+        """Add 1 to the first item atomically if it is `expected`, and say whether it was."""
+        builder = _builder.get()
+        result = builder.cmpxchg(self.pointer, expected.code, (expected + 1).code, "acquire")
+        return Value(builder.extract_value(result, 1))
 
 
 def loop(stop: Operand, start: Operand = 0, step: Operand = 1) -> Iterator[Value]:
@@ -231,6 +245,18 @@ def loop(stop: Operand, start: Operand = 0, step: Operand = 1) -> Iterator[Value
     bounds = (_lift(bound, INT) for bound in (start, stop, step))
     with cgutils.for_range_slice(_builder.get(), *bounds) as (index, _):
         yield Value(index)
+
+
+def wait(condition: Callable[[], Value]) -> None:
+    """Spin for as long as a condition holds."""
+    builder = _builder.get()
+    spin, done = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(spin)
+    builder.position_at_end(spin)
+    if _is_x86(builder):
+        _call("llvm.x86.sse2.pause", ir.VoidType())
+    builder.cbranch(condition().code, spin, done)
+    builder.position_at_end(done)
 
 
 def when(condition: Value) -> AbstractContextManager[Any]:
@@ -248,7 +274,7 @@ def emitting(builder: ir.IRBuilder) -> Iterator[None]:
     """Send instructions to `builder`. On x86 they treat subnormals, which are slow, as zero."""
     token = _builder.set(builder)
     try:
-        if not builder.module.triple.startswith("x86_64"):
+        if not _is_x86(builder):
             yield
             return
         flags = Array.local(_INT32, 2)

@@ -15,6 +15,7 @@ from kiii_torch.backends.cpu.simd import (
     Operand,
     Stored,
     Value,
+    branch,
     constant,
     loop,
     maximum,
@@ -22,12 +23,8 @@ from kiii_torch.backends.cpu.simd import (
     when,
     where,
 )
+from kiii_torch.backends.cpu.team import Alone, Team, running
 from kiii_torch.backends.system import Averaging, Term
-
-
-def running(job: Job) -> Value:
-    """Whether the job has not been cancelled."""
-    return Array(job.stop, INT).poll().equals(0)
 
 
 class Site(NamedTuple):
@@ -40,8 +37,8 @@ class Site(NamedTuple):
 class Tile:
     """The samples from `first` on that fit in one vector."""
 
-    def __init__(self, layout: Layout, job: Job, step: Value, first: Value) -> None:
-        self.layout, self.job, self.first = layout, job, first
+    def __init__(self, layout: Layout, job: Job, team: Alone, step: Value, first: Value) -> None:
+        self.layout, self.job, self.team, self.first = layout, job, team, first
         self.real = ir.FloatType() if layout.itemsize == 4 else ir.DoubleType()
         self.vector = ir.VectorType(self.real, layout.lanes)
         self.zero = constant(0, self.vector)
@@ -56,25 +53,30 @@ class Tile:
         self.memory = {
             name: Array(job.scratch, self.vector) + at for name, at in zip(sizes, starts)
         }
-        for name in sorted(sizes.keys() & {"primal", "adjoint"}):
-            for row in loop(sizes[name]):
-                self.memory[name][row] = 0
-        with when(first.equals(job.first)):  # Nothing writes to the gaps between these rows.
-            for name in sorted(sizes.keys() & {"primal operands", "adjoint operands"}):
-                for row in loop(sizes[name]):
-                    self.memory[name][row] = 0
+        for _ in team.phase():
+            self._clear(sizes, "primal", "adjoint")
+            with when(first.equals(job.first)):  # Nothing writes to the gaps between their rows.
+                self._clear(sizes, "primal operands", "adjoint operands")
 
         self._read_values(self.splat(step))
         if layout.per_channel:
-            self._read_channel_values(self.splat(step))
+            for _ in team.serial():
+                self._read_channel_values(self.splat(step))
         self._read_lengths()
 
     @classmethod
     def each(cls, layout: Layout, job: Job, step: Value) -> Iterator["Tile"]:
         """Loop over the tiles of a job."""
+        team = Team(job) if layout.team else Alone()
         for first in loop(job.last, job.first, where(job.across > 0, 1, layout.lanes)):
             with when(running(job)):
-                yield cls(layout, job, step, first)
+                yield cls(layout, job, team, step, first)
+
+    def _clear(self, sizes: dict[str, Value], *regions: str) -> None:
+        for name in filter(sizes.__contains__, regions):
+            start, stop = self.team.share(sizes[name])
+            for row in loop(stop, start):
+                self.memory[name][row] = 0
 
     def _read_values(self, step: Value) -> None:
         wiring, lanes = self.layout.wiring, self.layout.lanes
@@ -160,9 +162,21 @@ class Tile:
         unit = term.weight == 1 and term.scale == "one"
         return signal if unit else signal * self.weight(term, site)
 
+    def tilings(self) -> Iterator[bool]:
+        """Compile the body of a loop twice, for lanes across channels (True) and across samples."""
+        with branch(self.across) as sides:
+            for across, side in zip((True, False), sides):
+                with side:
+                    yield across
+
+    def group_range(self) -> tuple[Operand, Value]:
+        """The groups that this thread works on: all of them, or in a team its part's panels."""
+        return self.team.share(self.job.groups, self.layout.panel(across=True))
+
     def groups(self) -> Iterator[Site]:
-        """Loop over the groups of channels."""
-        for group in loop(self.job.groups):
+        """Loop over those groups."""
+        start, stop = self.group_range()
+        for group in loop(stop, start):
             yield Site(False, group)
 
     def used(self, site: Site) -> Value:
@@ -175,7 +189,8 @@ class Tile:
     def sites(self) -> Iterator[Site]:
         """Loop over the groups of channels, and then visit the central nodes."""
         yield from self.groups()
-        yield self.centre
+        for _ in self.team.once():
+            yield self.centre
 
     def _block(self, buffer: str, site: Site) -> Array:
         start = (
@@ -215,8 +230,9 @@ class Tile:
         """
         table = Array(getattr(self.job, f"{part}_table"), INT)
         floats, vectors, singles = self.memory[buffer].scalars + lane, table[0], table[1]
-        for start, stop, whole in ((0, vectors, True), (vectors, vectors + singles, False)):
-            for i in loop(stop, start):
+        for first, copies, whole in ((0, vectors, True), (vectors, singles, False)):
+            start, stop = self.team.share(copies)
+            for i in loop(stop + first, start + first):
                 outer, inner = row + table[2 * i + 2] * stride, floats + table[2 * i + 3]
                 if whole:
                     outer, inner = outer.vectors(self.vector), inner.vectors(self.vector)
