@@ -26,6 +26,9 @@ GRADIENT_PANEL = 4
 PASSES = {"rk4": ((0, 1), (2, 3)), "leapfrog": ((0,),)}
 """The stages of each method's step, grouped by the pass over memory that computes them."""
 
+MARGIN = 3
+"""The vectors of zeros around each operand of a matrix. A sparse product reads past its ends."""
+
 COUNTER_STRIDE = 16
 """A team's counters lie this many integers apart, so that each has cache lines of its own."""
 
@@ -35,6 +38,11 @@ COEFFICIENTS = 32
 
 TapeKey = tuple[str, str | int]
 """An item on the tape, and the name of the node or the index of the term that it belongs to."""
+
+
+def band_groups(across: bool) -> int:
+    """The groups in a band of a sparse matrix. Two keep the processor busier than one."""
+    return 2 if across else 1
 
 
 def weighted_first(term: Term) -> bool:
@@ -102,7 +110,7 @@ class PackedMatrix(NamedTuple):
     gradient: Any  # Where its sums begin in Job.matrix_gradient, in floats
     weights: Any
     starts: Any = 0
-    groups: Any = 0
+    bands: Any = 0
 
 
 @dataclass(frozen=True)
@@ -213,8 +221,7 @@ class Layout:
     def regions(self, groups: Any, padded: Any) -> dict[str, Any]:
         """The parts of a thread's scratch memory, in order, with their sizes in vectors."""
         buffer = self.block(True) + groups * self.block(False)
-        # A sparse product reads a little past both ends of its operand, so rows are a vector apart.
-        operands = len(self.products) * self.operand_rows * (padded + 1) + 1
+        operands = len(self.products) * self.operand_rows * (padded + MARGIN) + MARGIN
         sums = len(self.rows[False]) + sum(term.summed and term.per_channel for term in self.terms)
         sizes = {"primal": buffer, "sums": groups * 2 * sums, "primal operands": operands}
         sizes["totals"] = 2 * len(self.terms)

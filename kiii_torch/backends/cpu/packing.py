@@ -1,11 +1,9 @@
 """Rearrange the matrices of a run for the kernels, and read their gradients back.
 
-A *width* is the number of channels in a group: 1, or a vector's lanes if they run across channels.
-
 - A dense matrix is cut into panels, each of a few groups of targets. Its weights are stored as
   [panel, source, target], and the sums of its gradient as [target, source], both padded with zeros.
-- A sparse matrix is stored as `diagonals.split` returns it. Its gradient has `width` sums for each
-  diagonal of each group.
+- A sparse matrix is stored as `diagonals.split` returns it. Its gradient has a sum for each entry
+  of each band's diagonals.
 """
 
 from collections import deque
@@ -14,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kiii_torch.backends.cpu.layout import PackedMatrix
+from kiii_torch.backends.cpu.layout import PackedMatrix, band_groups
 from kiii_torch.backends.cpu.memory import address, zeros
 from kiii_torch.backends.cpu.plan import Tiling
 from kiii_torch.backends.system import Run
@@ -34,7 +32,8 @@ class PackedMatrices:
 
     def __init__(self, run: Run, entries: Tensor, tiling: Tiling, transpose: bool) -> None:
         n, values = run.system.channels, entries.numpy(force=True)
-        groups, width = tiling.fields["groups"], tiling.width
+        width = tiling.width
+        height = width * band_groups(across=width > 1)
         self._arrays: list[list[np.ndarray]] = []  # The table holds only their addresses.
         self._positions: list[np.ndarray | None] = []
         self._channels, self._pitch = n, tiling.fields["padded"] * width
@@ -48,10 +47,10 @@ class PackedMatrices:
                 ends = np.ascontiguousarray(run.indices.numpy(force=True))[:, matrix.indices]
                 rows, columns = ends[::-1] if transpose else ends
                 *arrays, positions = _diagonals(
-                    rows, columns, values[matrix.entries], groups, width
+                    rows, columns, values[matrix.entries], -(-n // height), height
                 )
                 first, last, earlier = arrays[-1][-1]
-                size = int(earlier + last - first) * width
+                size = int(earlier + last - first) * height
             self._arrays.append(arrays)
             self._positions.append(positions)
             self._bounds.append(self._bounds[-1] + size)

@@ -4,11 +4,11 @@
 order, so the tiling does not change the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import cast
 
-from kiii_torch.backends.cpu.layout import GRADIENT_PANEL, PackedMatrix
+from kiii_torch.backends.cpu.layout import GRADIENT_PANEL, MARGIN, PackedMatrix, band_groups
 from kiii_torch.backends.cpu.simd import (
     INT,
     Array,
@@ -30,7 +30,7 @@ Factor = Callable[..., Value]
 def operand(tile: Tile, buffer: str, term: int, row: Operand) -> Array:
     """Where one stage of a term's operand is kept, as a vector for each group."""
     first = tile.layout.products.index(term) * tile.layout.operand_rows
-    return tile.memory[f"{buffer} operands"] + ((row + first) * (tile.job.padded + 1) + 1)
+    return tile.memory[f"{buffer} operands"] + ((row + first) * (tile.job.padded + MARGIN) + MARGIN)
 
 
 def result(tile: Tile, term: int, stage: int) -> Array:
@@ -78,13 +78,13 @@ def _channel(tile: Tile, across: bool, groups: Array, channel: Value) -> Value:
 
 
 def _accumulate(initial: Cells, start: Operand, stop: Value, left: Factor, right: Factor) -> Cells:
-    """Add ``left(i, j) * right(k, j)`` to each cell (i, k), in registers, for j in a range."""
+    """Add ``left(i, k, j) * right(i, k, j)`` to each cell (i, k) for each j in a range."""
     totals = Array.local(next(iter(initial.values())).kind, len(initial))
     for c, value in enumerate(initial.values()):
         totals[c] = value
     for j in loop(stop, start):
         for c, (i, k) in enumerate(initial):
-            totals[c] = fma(left(i, j), right(k, j), totals[c])
+            totals[c] = fma(left(i, k, j), right(i, k, j), totals[c])
     return {cell: totals[c] for c, cell in enumerate(initial)}
 
 
@@ -100,33 +100,40 @@ def _dense_product(
                 {(i, k): where(first > 0, results[k][panel + i], 0) for i, k in cells},
                 first,
                 minimum(first + _DEPTH, n),
-                lambda i, j, at=panel * n: _weights(tile, across, matrix, at + j * size + i),
-                lambda k, j: _channel(tile, across, operands[k], j),
+                lambda i, _, j, at=panel * n: _weights(tile, across, matrix, at + j * size + i),
+                lambda _, k, j: _channel(tile, across, operands[k], j),
             )
             for (i, k), total in totals.items():
                 results[k][panel + i] = total
 
 
-def _sources(tile: Tile, across: bool, matrix: PackedMatrix, own: Array, diagonal: Value) -> Value:
-    """The part of an operand that a diagonal multiplies, counted from the group's own part."""
+def _bands(tile: Tile, across: bool, matrix: PackedMatrix) -> Iterator[tuple[Value, Array]]:
+    """Loop over the bands of a sparse matrix: each one's first group, and its row of `bands`."""
+    start, stop = tile.group_range()
+    for group in loop(stop, start, band_groups(across)):
+        yield group, Array(matrix.bands, INT) + 3 * (group // band_groups(across))
+
+
+def _sources(tile: Tile, across: bool, matrix: PackedMatrix, own: Array, diagonal: Value) -> Array:
+    """The part of an operand that a diagonal multiplies, counted from the band's own part."""
     start = Array(matrix.starts, INT)[diagonal]
-    return (own.scalars + start).vectors(tile.vector)[0] if across else own[start]
+    return (own.scalars + start).vectors(tile.vector) if across else own + start
 
 
 def _sparse_product(
     tile: Tile, across: bool, matrix: PackedMatrix, operands: list[Array], results: list[Array]
 ) -> None:
-    for _, group in tile.groups():
-        span = Array(matrix.groups, INT) + 3 * group
+    size = band_groups(across)
+    for group, band in _bands(tile, across, matrix):
         totals = _accumulate(
-            {(0, k): tile.zero for k in range(len(operands))},
-            span[0],
-            span[1],
-            lambda _, j: _weights(tile, across, matrix, j),
-            lambda k, j, group=group: _sources(tile, across, matrix, operands[k] + group, j),
+            dict.fromkeys(product(range(size), range(len(operands))), tile.zero),
+            band[0],
+            band[1],
+            lambda i, _, j: _weights(tile, across, matrix, j * size + i),
+            lambda i, k, j, at=group: _sources(tile, across, matrix, operands[k] + at, j)[i],
         )
-        for k, row in enumerate(results):
-            row[group] = totals[0, k]
+        for (i, k), total in totals.items():
+            results[k][group + i] = total
 
 
 def _add(tile: Tile, across: bool, gradient: Array, index: Value, total: Value) -> None:
@@ -147,10 +154,10 @@ def _dense_gradient(
                 dict.fromkeys(product(range(rows), range(GRADIENT_PANEL)), tile.zero),
                 0,
                 stages,
-                lambda i, j, at=target: _channel(
+                lambda i, _, j, at=target: _channel(
                     tile, across, operand(tile, "adjoint", term, j), at + i
                 ),
-                lambda k, j, at=panel: operand(tile, "primal", term, j)[at + k],
+                lambda _, k, j, at=panel: operand(tile, "primal", term, j)[at + k],
             )
             for (i, k), total in totals.items():
                 _add(tile, across, gradient, (target + i) * tile.job.padded + panel + k, total)
@@ -159,16 +166,17 @@ def _dense_gradient(
 def _sparse_gradient(
     tile: Tile, across: bool, matrix: PackedMatrix, term: int, stages: Value, gradient: Array
 ) -> None:
-    for group in loop(tile.job.groups):
-        span = Array(matrix.groups, INT) + 3 * group
-        for diagonal in loop(span[1], span[0]):
+    size = band_groups(across)
+    for group, band in _bands(tile, across, matrix):
+        for diagonal in loop(band[1], band[0]):
             totals = _accumulate(
-                {(0, 0): tile.zero},
+                dict.fromkeys(product(range(size), [0]), tile.zero),
                 0,
                 stages,
-                lambda _, j, group=group: operand(tile, "adjoint", term, j)[group],
-                lambda _, j, group=group, diagonal=diagonal: _sources(
-                    tile, across, matrix, operand(tile, "primal", term, j) + group, diagonal
-                ),
+                lambda i, _, j, at=group: operand(tile, "adjoint", term, j)[at + i],
+                lambda i, _, j, at=group, diagonal=diagonal: _sources(
+                    tile, across, matrix, operand(tile, "primal", term, j) + at, diagonal
+                )[i],
             )
-            _add(tile, across, gradient, span[2] + diagonal - span[0], totals[0, 0])
+            for (i, _), total in totals.items():
+                _add(tile, across, gradient, (band[2] + diagonal - band[0]) * size + i, total)
