@@ -6,7 +6,7 @@ from comparison import assert_agree, kiii, odd
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kiii_torch import KIII, KIIIParams, KSet
+from kiii_torch import KIII, KIIIParams, KSet, Noise
 from kiii_torch.backends.reference import sigmoid
 from kiii_torch.wiring import Link, Node, Wiring
 
@@ -44,10 +44,10 @@ def test_float32_agrees_to_its_rounding():
     assert_agree(kiii(17, plastic=True), "numba", batch=19, frames=5, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("trainable", [(), ("lateral",)])
-def test_gradients_of_held_patterns(trainable):
-    net, results = KIII(5, plastic=True, trainable=trainable).double(), []
-    patterns = torch.rand(20, 5, dtype=torch.float64, requires_grad=True)
+@pytest.mark.parametrize(("trainable", "batch"), [((), 1), (("lateral",), 1), (("lateral",), 20)])
+def test_gradients_of_held_patterns(trainable, batch):
+    net, results = KIII(5, plastic=True, trainable=trainable, noise=Noise(seed=0)).double(), []
+    patterns = torch.rand(batch, 5, dtype=torch.float64, requires_grad=True)
     for net.backend in ("numba", "torchdiffeq"):
         loss = net.present(patterns, 20).sin().sum()
         results.append(torch.autograd.grad(loss, [patterns, *net.parameters()]))

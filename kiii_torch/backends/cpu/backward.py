@@ -115,14 +115,14 @@ def _backward_step(tile: Tile, links: Links, taped: Value, totals: dict[str, Arr
     passes, together = tile.layout.passes, tile.layout.together
     for site in tile.sites():
         rows, tableaus = tile.rows("adjoint", site), tile.coefficients(site).tableau
-        for node in tile.layout.nodes[site.central]:
+        for node in tile.nodes(site):
             _send(tableaus[node.rates], rows[node.name], passes[-1], {})
         links.publish(site, operand_row(tile, taped, passes[-1]))
 
     for stages in reversed(passes):
         for site, incoming in links.incoming(operand_row(tile, taped, stages)):
             rows, tape = tile.rows("adjoint", site), tile.tape(taped, site)
-            nodes, tableaus = tile.layout.nodes[site.central], tile.coefficients(site).tableau
+            nodes, tableaus = tile.nodes(site), tile.coefficients(site).tableau
             if tile.layout.value_gradients:
                 for i, received in enumerate(incoming):
                     stage = {item: Stored(place + stages[i]) for item, place in tape.items()}
@@ -184,7 +184,7 @@ def _add_value_gradients(
                 pairs_of[key].append((sent[term.target] * scale, stage["signal", i]))
         elif i in received.signals:
             pairs_of[key].append((received.signals[i] * scale, stage["out", term.source]))
-    for node in tile.layout.nodes[site.central]:
+    for node in tile.nodes(site):
         if node.q:
             pair = received.drives[node.name], stage["by_q", node.name]
             pairs_of[node.q, node.q in own].append(pair)

@@ -1,9 +1,10 @@
 """The drive of each node: what the links carry to it in the stages of one pass."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kiii_torch.backends.cpu import products
+from kiii_torch.backends.cpu import packs, products
 from kiii_torch.backends.cpu.layout import SENT, X, weighted_first
 from kiii_torch.backends.cpu.simd import (
     Array,
@@ -45,7 +46,11 @@ class Links:
             for term in layout.terms
         ]
         self.reverse, self.together = reverse, layout.together
-        self.weights = [tile.weight(term, tile.centre) for term in self.terms]
+        one = constant(1, tile.vector)
+        self.weights = [  # The factor on each term's signal, unless it differs between channels
+            one if reverse and weighted_first(term) else tile.weight(term, tile.centre)
+            for term in self.terms
+        ]
         summands = dict.fromkeys(self._summand(term) for term in self.terms if term.summed)
         self.sums = [(summand, stage) for summand in summands for stage in self.together]
 
@@ -82,16 +87,18 @@ class Links:
             sums = {key: totals[i] for i, key in enumerate(self.sums)}
             shared = [self._shared_drives(sums, stage) for stage in self.together]
             for site in tile.sites():
-                yield site, [self._incoming(site, sums, shared[s], s) for s in self.together]
+                if site.packed:
+                    yield site, [self._incoming_packed(sums, s) for s in self.together]
+                else:
+                    yield site, [self._incoming(site, sums, shared[s], s) for s in self.together]
 
     def _shared_drives(self, sums: Sums, stage: int) -> dict[str, Value]:
         """The part of each node's drive that is the same in all of its channels."""
         drives: dict[str, Value] = {}
         for term, weight in zip(self.terms, self.weights):
             if term.summed and (self.reverse or not term.per_channel):
-                factor = constant(1, self.tile.vector) if term.per_channel else weight
                 total = sums[self._summand(term), stage]
-                drives[term.target] = dot([(factor, total)], drives.get(term.target))
+                drives[term.target] = dot([(weight, total)], drives.get(term.target))
         return drives
 
     def _incoming(self, site: Site, sums: Sums, shared: dict[str, Value], stage: int) -> Incoming:
@@ -111,11 +118,26 @@ class Links:
                 signal = where(used, signal, 0)
             else:
                 signal = signals[i] = _sent(rows, term.source, stage)
-            weight = tile.weight(term, site) if term.per_channel else self.weights[i]
-            if self.reverse and weighted_first(term):
-                weight = constant(1, tile.vector)
+            varies = term.per_channel and not (self.reverse and weighted_first(term))
+            weight = tile.weight(term, site) if varies else self.weights[i]
             drives[term.target] = dot([(weight, signal)], drives.get(term.target))
         return Incoming(dict.fromkeys(rows, tile.zero) | drives, signals)
+
+    def _incoming_packed(self, sums: Sums, stage: int) -> Incoming:
+        """The same for packs. As above, each drive takes its summed terms first."""
+        tile, terms = self.tile, defaultdict(list)
+        for i, term in sorted(enumerate(self.terms), key=lambda item: not item[1].summed):
+            if term.target in tile.layout.places and term.summed:
+                terms[term.target].append((self.weights[i], (sums[self._summand(term), stage], 0)))
+            elif term.target in tile.layout.places:
+                terms[term.target].append((self.weights[i], self._lane(term.source, stage)))
+        nothing = dict.fromkeys(tile.layout.places, tile.zero)
+        return Incoming(nothing | packs.drives(tile.layout, terms), {})
+
+    def _lane(self, source: str, stage: int) -> packs.Lane:
+        """Where the output of a central source lies when the lanes run across channels."""
+        holder, lane = self.tile.layout.places[source]
+        return _sent(self.tile.rows(self.buffer, self.tile.centre), holder, stage), lane
 
     def _add_up(self, totals: Array) -> None:
         """Put each of `self.sums` into `totals`, in every lane of its sample.
@@ -147,9 +169,11 @@ class Links:
 
         for across in tile.tilings():
             for i, key in enumerate(self.sums):
-                if key in central:
-                    total = part(tile.centre, *key)
-                    totals[i] = total.shuffle([0] * tile.layout.lanes) if across else total
+                if key in central and across:
+                    vector, lane = self._lane(key[0][0], key[1])
+                    totals[i] = vector.shuffle([lane] * tile.layout.lanes)
+                elif key in central:
+                    totals[i] = part(tile.centre, *key)
                 else:
                     total = folded[spread.index(key)]
                     totals[i] = tile.lane_sum(total) if across else total

@@ -2,13 +2,11 @@
 
 from kiii_torch.backends.cpu.drives import Incoming, Links
 from kiii_torch.backends.cpu.layout import KEPT, SENT, TapeKey, V, X, weighted_first
-from kiii_torch.backends.cpu.sigmoid import Output, Sigmoid
 from kiii_torch.backends.cpu.simd import (
     Array,
     Operand,
     Value,
     constant,
-    first_lanes,
     loop,
     when,
     where,
@@ -55,7 +53,7 @@ def send_first_stages(tile: Tile, links: Links, taped: Value | None = None) -> N
     """Have every node send the stages of the first pass, from a state that was just loaded."""
     for site in tile.sites():
         rows, tableaus, states = tile.rows("primal", site), tile.coefficients(site).tableau, {}
-        for node in tile.layout.nodes[site.central]:
+        for node in tile.nodes(site):
             row = rows[node.name]
             states[node] = _positions(tableaus[node.rates], tile.layout.passes[0], row[X], [row[V]])
         _send(tile, site, states, taped, 0)
@@ -72,7 +70,7 @@ def advance(tile: Tile, links: Links, taped: Value | None = None) -> None:
         next_taped = taped + 1 if taped is not None and last else taped
         for site, incoming in links.incoming(operand_row(tile, taped, stages)):
             rows, tableaus, states = tile.rows("primal", site), tile.coefficients(site).tableau, {}
-            for node in tile.layout.nodes[site.central]:
+            for node in tile.nodes(site):
                 row, tableau = rows[node.name], tableaus[node.rates]
                 x, variables = row[X], [row[V], *(row[KEPT + i] for i in range(stages[0]))]
                 variables += [received.drives[node.name] - x for received in incoming]
@@ -114,31 +112,13 @@ def _send(
     items = {(node, i): {"out": states[node][i]} for node in states for i in together}
     for q in dict.fromkeys(node.q for node in states if node.q):
         keys = [(node, i) for node, i in items if node.q == q]
-        xs = [states[node][i] for node, i in keys]
-        outputs = _central_outputs(tile, sigmoids[q], xs) if site.central else sigmoids[q](xs)
+        outputs = sigmoids[q]([states[node][i] for node, i in keys])
         items |= {key: output._asdict() for key, output in zip(keys, outputs)}
     for (node, i), values in items.items():
         rows[node.name][SENT + i] = values["out"]
         for item, value in values.items():
             if (item, node.name) in tape:
                 tape[item, node.name][first + i] = value
-
-
-def _central_outputs(tile: Tile, sigmoid: Sigmoid, xs: list[Value]) -> list[Output]:
-    """Q of central nodes. Across channels each fills one lane, so many can share one evaluation."""
-    lanes, size = tile.layout.lanes, len(Output._fields)
-    results = Array.local(tile.vector, len(xs) * size)
-
-    for across in tile.tilings():
-        if across:
-            packed = sigmoid([first_lanes(xs[i : i + lanes]) for i in range(0, len(xs), lanes)])
-            places = [divmod(i, lanes) for i in range(len(xs))]
-            outputs = [Output(*(value.alone(lane) for value in packed[i])) for i, lane in places]
-        else:
-            outputs = sigmoid(xs)
-        for i, value in enumerate(value for output in outputs for value in output):
-            results[i] = value
-    return [Output(*(results[i * size + j] for j in range(size))) for i in range(len(xs))]
 
 
 def _tape_rate_terms(

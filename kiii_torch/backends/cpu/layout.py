@@ -168,6 +168,28 @@ class Layout:
         return {c: [node for node in self.wiring.nodes if node.central == c] for c in (False, True)}
 
     @cached_property
+    def packs(self) -> dict[Node, list[Node]]:
+        """The nodes that stand for the central ones across channels, with their members.
+
+        Pack i has the name and the memory of central node i. The parameters' gradients are summed
+        node by node, so a kernel that gives them has no packs.
+        """
+        central = [] if self.value_gradients else self.nodes[True]
+        members = [central[i : i + self.lanes] for i in range(0, len(central), self.lanes)]
+        return {
+            Node(node.name, node.name, True, (node.name, node.name)): part
+            for node, part in zip(central, members)
+        }
+
+    @cached_property
+    def places(self) -> dict[str, tuple[str, int]]:
+        """Across channels, the node whose memory holds each central source, and the lane."""
+        places = {name: (name, 0) for name in self.rows[True]}
+        for pack, members in self.packs.items():
+            places |= {node.name: (pack.name, lane) for lane, node in enumerate(members)}
+        return places
+
+    @cached_property
     def rows(self) -> dict[bool, dict[str, int]]:
         """The first vector of each node, and last of the input, in each kind of block."""
         return {
@@ -194,6 +216,7 @@ class Layout:
         tape = {}
         for central, nodes in self.nodes.items():
             items: list[TapeKey] = [("by_x", node.name) for node in nodes if node.q]
+            items += [("by_x", pack.name) for pack in self.packs if central]
             if self.value_gradients:
                 items += [("by_q", node.name) for node in nodes if node.q]
                 items += [(item, node.name) for node in nodes for item in ("residual", "speed")]
@@ -236,7 +259,8 @@ class Layout:
     def slots(self, name: str, channels: int, across: bool) -> np.ndarray:
         """Where X of each channel of a node lies in a buffer, in floats, for the first sample."""
         if name in self.rows[True]:
-            return np.array([self.rows[True][name] * self.lanes])
+            holder, lane = self.places[name] if across else (name, 0)
+            return np.array([self.rows[True][holder] * self.lanes + lane])
         return self.channel_slots(self.rows[False][name], channels, across)
 
     def channel_slots(self, row: int, channels: int, across: bool) -> np.ndarray:

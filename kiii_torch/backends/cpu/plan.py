@@ -173,7 +173,7 @@ def _step_work(layout: Layout, system: System, groups: int, padded: int, across:
     work = groups * len(layout.nodes[False]) * 1.25 ** sum(in_use > c for c in _CACHE_BYTES)
     if vector * sizes.get("tape", 0) > _CACHE_BYTES[1]:
         work *= 1.25
-    work += len(layout.nodes[True]) * (0.6 if across else 1) + 4
+    work += len(layout.nodes[True]) * (0.2 if across and layout.packs else 1) + 4
     for term in layout.terms:
         if term.matrix is None:
             continue

@@ -1,7 +1,7 @@
 """Q and its derivatives on vectors: by two exponentials for any q, or from a table of one q."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -115,4 +115,4 @@ class TabulatedSigmoid(NamedTuple):
         ]
 
 
-Sigmoid = ExactSigmoid | TabulatedSigmoid
+Sigmoid = Callable[[Sequence[Value]], list[Output]]

@@ -80,12 +80,6 @@ class Value:
         """The number in one lane."""
         return Value(_builder.get().extract_element(self.code, _INT32(index)))
 
-    def alone(self, index: int) -> "Value":
-        """The vector that has one lane of this one first, and zeros after it."""
-        lanes = self.kind.count
-        order = ir.Constant(ir.VectorType(_INT32, lanes), [index, *range(lanes + 1, 2 * lanes)])
-        return Value(_builder.get().shuffle_vector(self.code, _lift(0, self.kind), order))
-
     def splat(self, lanes: int) -> "Value":
         """This number in every lane."""
         empty = ir.Constant(ir.VectorType(self.kind, 1), None)
@@ -176,12 +170,14 @@ def in_step(values: Sequence[Value]) -> list[Value]:
     return [Value(builder.extract_value(call, i)) for i in range(count)]
 
 
-def first_lanes(vectors: Sequence[Value]) -> Value:
-    """The vector whose lane i is the first lane of ``vectors[i]``, and whose other lanes are 0."""
-    builder, packed = _builder.get(), _lift(0, vectors[0].kind)
-    for i, vector in enumerate(vectors):
-        packed = builder.insert_element(packed, vector.lane(0).code, _INT32(i))
-    return Value(packed)
+def gather(lanes: Sequence[tuple[Value, int] | None]) -> Value:
+    """The vector of the given (vector, lane) pairs. It is 0 for each None, and after the last."""
+    builder, kind = _builder.get(), next(pair[0].kind for pair in lanes if pair)
+    result = _lift(0, kind)
+    for i, pair in enumerate(lanes):
+        if pair:
+            result = builder.insert_element(result, pair[0].lane(pair[1]).code, _INT32(i))
+    return Value(result)
 
 
 def dot(pairs: Iterable[tuple[Value, Value]], start: Value | None = None) -> Value:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from kiii_torch.backends.cpu import packs
 from kiii_torch.backends.cpu.coefficients import Coefficients
 from kiii_torch.backends.cpu.layout import Job, Layout, TapeKey
 from kiii_torch.backends.cpu.sigmoid import TabulatedSigmoid
@@ -25,13 +26,15 @@ from kiii_torch.backends.cpu.simd import (
 )
 from kiii_torch.backends.cpu.team import Alone, Team, running
 from kiii_torch.backends.system import Averaging, Term
+from kiii_torch.wiring import Node
 
 
 class Site(NamedTuple):
-    """A group of channels, or the central nodes."""
+    """A group of channels, or the central nodes, which may be `packed`."""
 
     central: bool
     group: Value
+    packed: bool = False
 
 
 class Tile:
@@ -92,6 +95,7 @@ class Tile:
             for i, q in enumerate(wiring.shapes):
                 address = Array(self.job.sigmoid_tables, INT)[i]
                 self.shared.sigmoid[q] = TabulatedSigmoid(Array(address, self.vector))
+        self._packed = packs.coefficients(self.layout, self.shared, step)
         n = self.splat(self.job.channels)
         others = where(n > 1, 1 / (n - 1), 0)
         self.scale: dict[Averaging, Operand] = {
@@ -124,6 +128,8 @@ class Tile:
 
     def coefficients(self, site: Site) -> Coefficients:
         """The coefficients in force at a site."""
+        if site.packed:
+            return self._packed
         if site.central or not self.layout.per_channel:
             return self.shared
         rows, cells = self._coefficient_rows(site), self.channel_values("primal", site)
@@ -190,7 +196,12 @@ class Tile:
         """Loop over the groups of channels, and then visit the central nodes."""
         yield from self.groups()
         for _ in self.team.once():
-            yield self.centre
+            for across in self.tilings() if self.layout.packs else [False]:
+                yield self.centre._replace(packed=across)
+
+    def nodes(self, site: Site) -> list[Node]:
+        """The nodes, or the packs, at a site."""
+        return list(self.layout.packs) if site.packed else self.layout.nodes[site.central]
 
     def _block(self, buffer: str, site: Site) -> Array:
         start = (
