@@ -72,10 +72,11 @@ def test_a_cache_folder_that_cannot_be_made(cache):
 
 
 def test_a_kernel_of_other_code_is_not_loaded_even_if_the_files_are_unchanged(cache, monkeypatch):
+    variant = plan.Variant(KI(4).system, "rk4", "X1", 4, compiler.has_table_lookup(), False, False)
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "integrate", lambda tile: None)
         forget_loaded_kernels()
-        plan.plan(plan.Variant(KI(4).system, "rk4", "X1", 4, True, False, False), 1, 5, 1, 5, 1)
+        compiler.compile_kernel(plan._tilings(variant)[0])
     check_as_a_new_process(KI)
     assert len(list(cache.iterdir())) == 2
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from kiii_torch.backends.system import STABLE_RATE_STEP, Run
 
 _LARGEST = 1e15  # Far above any real state, and below those whose squares overflow float32
+_FEW = 4096
 _DIVERGED = (
     "diverged. Scale the input down (the model works between -1 and 10), or lower the weights or "
     "max_step."
@@ -23,8 +24,12 @@ def unreadable(tensor: Tensor) -> bool:
 
 def _first_invalid(tensor: Tensor) -> list[int] | None:
     """The index of the first value that is NaN, or not within `_LARGEST` of zero."""
-    if not tensor.numel():
+    if not (count := tensor.numel()):
         return None
+    if count <= _FEW and tensor.is_cpu:  # NumPy starts sooner, and a norm bounds every value.
+        array = tensor.numpy(force=True)
+        if np.vdot(array, array) <= _LARGEST**2:
+            return None
     low, high = tensor.detach().aminmax()
     if low.item() >= -_LARGEST and high.item() <= _LARGEST:
         return None
@@ -110,6 +115,8 @@ def _check_shapes(run: Run) -> None:
 
 def _check_memory(run: Run) -> None:
     """Ask for a large trace's memory before any work is done. Untouched, it costs nothing."""
+    if run.frames * run.state.numel() < 2**26:
+        return
     size = math.prod(run.trace_shape) * run.state.element_size()
     try:
         if size > 2**30:
@@ -123,7 +130,8 @@ def _check_memory(run: Run) -> None:
 
 def _check_values(run: Run, fixed_step: bool) -> None:
     system, values = run.system, run.values.numpy(force=True)
-    if ((values > system.lower_bounds) & (values < system.upper_bounds)).all():
+    within = (values > system.lower_bounds) & (values < system.upper_bounds)
+    if np.count_nonzero(within) == within.size:
         return
     valid = np.isfinite(values) & (values > system.lower_bounds)
     if not valid.all():

@@ -141,10 +141,11 @@ class System:
         return np.concatenate([np.arange(len(names)), varied.repeat(self.channels)])
 
     @cached_property
-    def shared_shapes(self) -> list[int]:
+    def shared_shapes(self) -> np.ndarray:
         """The column of `Run.values` of each of `Wiring.shapes`. Empty if one is per channel."""
         names, shapes = self.wiring.parameters, self.wiring.shapes
-        return [] if {*shapes} & {*self.per_channel} else [names.index(q) for q in shapes]
+        varies = {*shapes} & {*self.per_channel}
+        return np.array([] if varies else [names.index(q) for q in shapes], int)
 
     @cached_property
     def is_rate(self) -> np.ndarray:
@@ -232,7 +233,7 @@ class Run(NamedTuple):
     @property
     def recorded(self) -> list[range]:
         """The state columns of each traced node."""
-        return [self.system.columns[name] for name in self.record.split("\n")]
+        return list(map(self.system.columns.__getitem__, self.record.split("\n")))
 
     @property
     def trace_shape(self) -> tuple[int, int, int]:

@@ -140,7 +140,7 @@ class KSet(Parameters):
         entries = [self.dense_lateral()] if self.system.plastic else []
         entries += [matrix.entries for matrix in coupled]
         indices = [matrix.indices for matrix in coupled if matrix.indices is not None]
-        return _joined([part.to(dtype).flatten() for part in entries]), _joined(indices)
+        return _joined([_as(part, dtype).flatten() for part in entries]), _joined(indices)
 
     def initial_state(self, batch: int) -> State:
         """A batch at rest: all zeros, with new keys for its noise."""
@@ -224,14 +224,14 @@ class KSet(Parameters):
         lengths = None if lengths is None else _checked_lengths(lengths, x)
 
         dtype = torch.promote_types(x.dtype, values.dtype)
-        inputs = x.to(dtype)
+        inputs = _as(x, dtype)
         if self.noise is not None:
             inputs = self.noise.added_to(inputs, state, frames)
-        start = torch.stack([state.x.to(dtype), state.v.to(dtype)], 1)
+        start = torch.stack([_as(state.x, dtype), _as(state.v, dtype)], 1)
         entries, indices = self.packed_matrices(dtype)
         phases = state.frame % stride if resumed else None
         settings = self._encoded, self.method, "\n".join(nodes), frames, stride
-        run = Run(inputs, start, values.to(dtype), entries, indices, lengths, phases, *settings)
+        run = Run(inputs, start, _as(values, dtype), entries, indices, lengths, phases, *settings)
         trace, final = backends.integrate(run, self.backend)
 
         elapsed = frames if lengths is None else lengths
@@ -291,6 +291,11 @@ class KSet(Parameters):
         options = {n: getattr(self, n) for n in ("noise", "plastic", "trainable", "per_channel")}
         chosen = "".join(f", {name}={value}" for name, value in options.items() if value)
         return f"{self.channels}, dt={self.dt}, method={self.method!r}{chosen}"
+
+
+def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """``tensor.to(dtype)``, which takes a microsecond even when it has nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def _joined(parts: list[Tensor]) -> Tensor | None:

@@ -169,7 +169,7 @@ class Parameters(nn.Module):
             means = dict(zip(varied, mean.unbind(-1)))
         known = torch_private.own_buffers(self) | means
         columns = [known[name] if name in known else self.value(name) for name in names]
-        if any(map(Tensor.dim, columns)):
+        if any(map(Tensor.dim, columns)):  # Only a sweep needs this, which is slow.
             columns = torch.broadcast_tensors(*columns)
         values = torch.stack(columns, -1).view(-1, len(names))
         if values.dtype not in (torch.float32, torch.float64):
@@ -198,19 +198,18 @@ class Parameters(nn.Module):
 
     def dense_lateral(self) -> Tensor:
         """`lateral` without its diagonal, which therefore gets no gradient."""
-        self._check_replaced()
-        dense = self.lateral.clone()
-        dense.diagonal().zero_()
-        return dense
+        lateral = self.lateral
+        self._check_replaced(lateral)
+        return lateral.clone().fill_diagonal_(0)
 
-    def _check_replaced(self) -> None:
+    def _check_replaced(self, lateral: Tensor) -> None:
         """Raise an error if the replaced weight was changed in place, and `lateral` was not."""
-        traced = torch.compiler.is_compiling() or torch_private.torch_func_active()
-        if traced or self._replaced is None or unreadable(self.lateral):
+        name, traced = self._replaced, torch.compiler.is_compiling()
+        if traced or torch_private.torch_func_active() or name is None or unreadable(lateral):
             return
-        changed = not math.isclose(self.uniform_lateral, self._initial["lateral"], rel_tol=1e-5)
-        if changed and torch.equal(self.lateral, self._initial_tensor("lateral", self.lateral)):
-            self.check_variable(self._replaced)
+        changed = not math.isclose(getattr(self, name).item(), self._initial[name], rel_tol=1e-5)
+        if changed and torch.equal(lateral, self._initial_tensor("lateral", lateral)):
+            self.check_variable(name)
 
 
 def _save_ranges(net: Parameters, state: Any, prefix: str, metadata: dict[str, Any]) -> None:

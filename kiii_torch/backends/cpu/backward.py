@@ -55,7 +55,7 @@ def differentiate(tile: Tile) -> None:
                 _backward_step(tile, reverse, taped, totals)
                 with when(substep.equals(0) & (frame < job.input_frames)):
                     _write_input_gradients(tile, frame)
-            with when(job.matrix_gradient > 0):
+            with when(job.matrix_gradients > 0):
                 for term in tile.layout.products:
                     products.add_gradient(tile, term, count * tile.layout.stages)
     _add_result_gradients(tile, constant(0))

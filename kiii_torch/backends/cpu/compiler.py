@@ -8,8 +8,7 @@ import ctypes
 import gc
 import hashlib
 import pickle
-import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -30,10 +29,9 @@ from kiii_torch.backends.cpu.tile import Tile
 # A kernel takes the address of a packed job, and the step. ctypes releases the GIL around it.
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), ir.DoubleType()])
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
-_pack = struct.Struct(f"{len(Job._fields)}q").pack
 
-Kernel = Callable[[Iterable[int], float], None]
-"""A function of the fields of a `Job` and the step in ms. It releases the GIL."""
+Kernel = Callable[[bytes, float], None]
+"""A function of a `Job`, as 64-bit integers, and the step in ms. It releases the GIL."""
 
 _libraries: dict[str, Any] = {}  # The machine code of each kernel that this process has loaded
 
@@ -106,5 +104,4 @@ def compile_kernel(layout: Layout) -> Kernel:
         name = "kiii_" + hashlib.sha256(f"{compiler}{instructions}".encode()).hexdigest()[:32]
         if name not in _libraries:
             _libraries[name] = _load_or_compile(codegen, name, instructions)
-        entry = _Entry(_libraries[name].get_pointer_to_function(name))
-    return lambda job, step: entry(_pack(*job), step)
+        return _Entry(_libraries[name].get_pointer_to_function(name))

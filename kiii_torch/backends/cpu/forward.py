@@ -93,7 +93,7 @@ def operand_row(tile: Tile, taped: Value | None, stages: tuple[int, ...]) -> Ope
     """Where the matrices' operands in a pass lie. They are kept only if a gradient needs them."""
     if taped is None:
         return 0
-    return where(tile.job.matrix_gradient > 0, taped * tile.layout.stages + stages[0], 0)
+    return where(tile.job.matrix_gradients > 0, taped * tile.layout.stages + stages[0], 0)
 
 
 def _positions(

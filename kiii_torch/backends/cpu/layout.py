@@ -55,15 +55,14 @@ def weighted_first(term: Term) -> bool:
 
 
 class Job(NamedTuple):
-    """A kernel's arguments: sizes, strides and addresses (0 for none), all of them integers."""
+    """A kernel's arguments, all of them integers. An address is 0 where there is nothing."""
 
+    # These follow from the shape of a run, so a plan keeps them from call to call.
     first: Any  # The samples of this thread
     last: Any
-    stop: Any  # A flag that cancels the run
-    scratch: Any  # See Layout.regions
-    team: Any  # The number of threads that share these samples and this scratch memory
-    rank: Any  # This thread's number among them
-    counters: Any  # See Team
+    thread: Any
+    team: Any  # The number of threads that share these samples and one scratch memory
+    scratch_offset: Any  # Where this thread's scratch memory begins, in vectors
     channels: Any
     across: Any
     groups: Any
@@ -72,15 +71,9 @@ class Job(NamedTuple):
     frames: Any
     substeps: Any
     stride: Any
-    lengths: Any
-    phases: Any
-    values: Any
     values_stride: Any
     values_width: Any
-    values_table: Any  # See Layout.table
-    sigmoid_tables: Any  # The address of each q's table
-    matrices: Any  # A PackedMatrix for each matrix
-    inputs: Any
+    values_table: Any  # The address of a Layout.table, as are the other tables
     input_frames: Any
     input_width: Any
     input_table: Any
@@ -89,25 +82,38 @@ class Job(NamedTuple):
     input_column_stride: Any
     state_width: Any
     state_table: Any
+    trace_frames: Any
     trace_width: Any
     trace_table: Any
-    trace_frames: Any
-    checkpoints: Any
     checkpoint_count: Any
+    # These are the addresses of one call, as CALL_FIELDS lists them.
+    flags: Any  # First the flag that cancels the run, and then the counters of a Team
+    scratch: Any  # See Layout.regions
+    sigmoid_tables: Any  # The address of each q's table
+    matrices: Any  # A PackedMatrix for each matrix
+    transposed: Any  # The same for each transpose
+    matrix_gradients: Any  # The address of each thread's sums
+    inputs: Any
+    values: Any
+    lengths: Any
+    phases: Any
+    checkpoints: Any
     # The backward pass reads the gradients of trace and final, and writes that of initial.
     initial: Any
     trace: Any
     final: Any
-    transposed: Any = 0  # A PackedMatrix for the transpose of each matrix
-    input_gradient: Any = 0
-    values_gradient: Any = 0
-    matrix_gradient: Any = 0  # This thread's sums, for all matrices
+    input_gradient: Any
+    values_gradient: Any
+
+
+PLAN_FIELDS = Job._fields[: Job._fields.index("flags")]
+CALL_FIELDS = Job._fields[len(PLAN_FIELDS) :]
 
 
 class PackedMatrix(NamedTuple):
     """The addresses of a matrix's arrays. `packing` describes them."""
 
-    gradient: Any  # Where its sums begin in Job.matrix_gradient, in floats
+    gradient: Any  # Where its sums begin in a thread's array, in floats
     weights: Any
     starts: Any = 0
     bands: Any = 0

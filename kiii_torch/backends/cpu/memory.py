@@ -25,5 +25,5 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def allocate(shape: tuple[int, ...], like: Tensor, zero: bool = False) -> Tensor:
     """A new tensor with the dtype of another. It holds zeros if `zero` is set."""
     if math.prod(shape) * like.element_size() < _HUGE:
-        return like.new_zeros(shape) if zero else like.new_empty(shape)
+        return like.new_zeros(*shape) if zero else like.new_empty(*shape)
     return torch.from_numpy(zeros(shape, np.dtype(f"f{like.element_size()}")))

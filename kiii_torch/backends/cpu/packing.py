@@ -6,8 +6,10 @@
   of each band's diagonals.
 """
 
+import math
+from array import array
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -23,48 +25,41 @@ _MOST_REMEMBERED_ENTRIES = 2**22
 
 
 class PackedMatrices:
-    """All matrices of a run, or their transposes.
+    """All matrices of a run, or their transposes. Its `table` has a `PackedMatrix` for each."""
 
-    Attributes:
-        table: A `PackedMatrix` for each.
-        gradient_size: The number of sums that one thread needs for their gradients.
-    """
-
-    def __init__(self, run: Run, entries: Tensor, tiling: Tiling, transpose: bool) -> None:
-        n, values = run.system.channels, entries.numpy(force=True)
-        width = tiling.width
-        height = width * band_groups(across=width > 1)
-        self._arrays: list[list[np.ndarray]] = []  # The table holds only their addresses.
+    def __init__(self, run: Run, tiling: Tiling, transpose: bool) -> None:
+        n, entries = run.system.channels, cast(Tensor, run.entries).numpy(force=True)
+        self._channels, self._pitch = n, tiling.fields["padded"] * tiling.width
+        self._dtype, self._bounds = entries.dtype, [0]
+        self._arrays: list[np.ndarray] = []  # The tables hold only their addresses.
         self._positions: list[np.ndarray | None] = []
-        self._channels, self._pitch = n, tiling.fields["padded"] * width
-        self._bounds = [0]
+        self.table = array("q")
         for matrix in run.system.matrices:
-            if matrix.indices is None or run.indices is None:
-                dense = values[matrix.entries].reshape(n, n)
-                arrays = [_panels(dense.T if transpose else dense, tiling.panel * width)]
-                positions, size = None, self._pitch * self._pitch
+            if matrix.indices is None:
+                dense = entries[matrix.entries].reshape(n, n)
+                arrays = [_panels(dense.T if transpose else dense, tiling.panel * tiling.width)]
+                positions, size = None, self._pitch**2
             else:
-                ends = np.ascontiguousarray(run.indices.numpy(force=True))[:, matrix.indices]
+                ends = cast(Tensor, run.indices).contiguous().numpy()[:, matrix.indices]
                 rows, columns = ends[::-1] if transpose else ends
-                *arrays, positions = _diagonals(
-                    rows, columns, values[matrix.entries], -(-n // height), height
-                )
+                height = tiling.width * band_groups(across=tiling.width > 1)
+                given = rows, columns, entries[matrix.entries], math.ceil(n / height), height
+                *arrays, positions = _diagonals(*given)
                 first, last, earlier = arrays[-1][-1]
                 size = int(earlier + last - first) * height
-            self._arrays.append(arrays)
+            self.table.extend(PackedMatrix(self._bounds[-1], *map(address, arrays)))
+            self._arrays += arrays
             self._positions.append(positions)
             self._bounds.append(self._bounds[-1] + size)
-        self.gradient_size = self._bounds[-1]
-        self.table = np.array(
-            [
-                PackedMatrix(start, *map(address, arrays))
-                for arrays, start in zip(self._arrays, self._bounds)
-            ]
-        )
 
-    def gradient(self, sums: np.ndarray) -> np.ndarray:
-        """The gradient of `Run.entries`, from the (threads, gradient_size) sums."""
-        n, parts = self._channels, np.split(sums.sum(0), self._bounds[1:-1])
+    def gradient_sums(self, threads: int) -> "array[int]":
+        """Allocate each thread's sums for the gradients, and return their addresses."""
+        self._sums = zeros((threads, self._bounds[-1]), self._dtype)
+        return array("q", map(address, self._sums))
+
+    def gradient(self) -> np.ndarray:
+        """The gradient of `Run.entries`, from those sums."""
+        n, parts = self._channels, np.split(self._sums.sum(0), self._bounds[1:-1])
         return np.concatenate(
             [
                 part.reshape(-1, self._pitch)[:n, :n].ravel() if where is None else part[where]
@@ -83,7 +78,7 @@ def _diagonals(*arguments: Any) -> tuple[np.ndarray, ...]:
             return result
     result = split(*arguments)
     if len(arguments[0]) <= _MOST_REMEMBERED_ENTRIES:
-        _recent.append(([array.copy() for array in given], result))
+        _recent.append(([argument.copy() for argument in given], result))
     return result
 
 

@@ -1,5 +1,7 @@
 """Choose how a run's vectors are filled, and share its samples out among threads."""
 
+from array import array
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, product
@@ -8,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kiii_torch.backends.cpu.compiler import Kernel, compile_kernel, vector_bytes
-from kiii_torch.backends.cpu.layout import GRADIENT_PANEL, Layout, V
+from kiii_torch.backends.cpu.layout import GRADIENT_PANEL, PLAN_FIELDS, Layout, V
 from kiii_torch.backends.cpu.memory import address
 from kiii_torch.backends.system import System
 from kiii_torch.wiring import NOISE, RECEPTOR
@@ -45,7 +47,7 @@ class Tiling(NamedTuple):
         panel: The groups in a panel of a dense matrix.
         work: That of one step.
         copies: Those of one sample's frame of input, and of trace.
-        scratch: The floats of a thread's scratch memory.
+        scratch: The vectors of a thread's scratch memory.
         fields: The fields of a `Job` that follow from the tiling.
         input_tables: The address of `Job.input_table`, by whether the input has central noise and
             whether its columns are adjacent.
@@ -63,19 +65,31 @@ class Tiling(NamedTuple):
     tables: list[np.ndarray]
 
 
+class Shape(NamedTuple):
+    """The sizes of a run's tensors, and the strides of its inputs."""
+
+    inputs: Sequence[int]
+    input_strides: Sequence[int]
+    values: Sequence[int]
+    trace: Sequence[int]
+    checkpoints: int
+    frames: int
+    stride: int
+
+
 class Plan(NamedTuple):
     """How a run is carried out.
 
     Attributes:
-        samples: The range of samples of each thread.
-        team: The size of the one team that all threads form, or 1 if each works alone.
+        jobs: The `PLAN_FIELDS` of each thread's job.
+        scratch: The floats of scratch memory for all threads.
         long: Whether the run takes so long that Ctrl-C must be able to stop it.
     """
 
     kernel: Kernel
     tiling: Tiling
-    samples: list[tuple[int, int]]
-    team: int
+    jobs: list[bytes]
+    scratch: int
     long: bool
 
 
@@ -83,14 +97,47 @@ def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-@lru_cache(maxsize=64)
-def plan(variant: Variant, batch: int, frames: int, fed: int, traced: int, threads: int) -> Plan:
-    """The plan of a run of some `frames`, of which `fed` are read and `traced` are written."""
+@lru_cache(maxsize=256)
+def plan(variant: Variant, shape: Shape, threads: int) -> Plan:
+    """The plan of a run, on at most this many threads."""
+    layout, tiling, samples, long = _schedule(variant, shape, threads)
+    team = len(samples) if layout.team else 1
+    noisy = shape.inputs[2] > variant.system.channels
+    fields = tiling.fields | {
+        "team": team,
+        "frames": shape.frames,
+        "stride": shape.stride,
+        "values_stride": shape.values[1] if shape.values[0] > 1 else 0,
+        "values_width": shape.values[1],
+        "input_frames": shape.inputs[1],
+        "input_width": shape.inputs[2],
+        "input_table": tiling.input_tables[noisy, shape.input_strides[2] == 1],
+        "input_sample_stride": shape.input_strides[0],
+        "input_frame_stride": shape.input_strides[1],
+        "input_column_stride": shape.input_strides[2],
+        "trace_frames": shape.trace[1],
+        "trace_width": shape.trace[2],
+        "checkpoint_count": shape.checkpoints,
+    }
+    jobs = []
+    for thread, (first, last) in enumerate(samples):
+        offset = thread // team * tiling.scratch
+        fields.update(first=first, last=last, thread=thread, scratch_offset=offset)
+        jobs.append(array("q", map(fields.__getitem__, PLAN_FIELDS)).tobytes())
+    scratch = len(jobs) // team * tiling.scratch * layout.lanes
+    return Plan(compile_kernel(layout), tiling, jobs, scratch, long)
+
+
+def _schedule(
+    variant: Variant, shape: Shape, threads: int
+) -> tuple[Layout, Tiling, list[tuple[int, int]], bool]:
+    """The quickest layout and tiling, each thread's range of samples, and `Plan.long`."""
     layout, tilings = _tilings(variant)
+    batch, steps = shape.inputs[0], shape.frames * variant.system.substeps
 
     def tile_work(tiling: Tiling) -> float:
-        copies = tiling.samples * (tiling.copies[0] * fed + tiling.copies[1] * traced)
-        return tiling.work * frames * variant.system.substeps + copies / _COPIES_PER_WORK
+        copies = tiling.copies[0] * shape.inputs[1] + tiling.copies[1] * shape.trace[1]
+        return tiling.work * steps + tiling.samples * copies / _COPIES_PER_WORK
 
     def duration(tiling: Tiling) -> float:
         return _ceil_div(batch, tiling.samples * threads) * tile_work(tiling)
@@ -100,15 +147,13 @@ def plan(variant: Variant, batch: int, frames: int, fed: int, traced: int, threa
     if team > 1 and not variant.backward:
         shared = batch * tile_work(across) / (team * _TEAM_EFFICIENCY)
         if _WORK_PER_THREAD < shared < duration(tiling):
-            kernel = compile_kernel(replace(layout, team=True))
-            return Plan(kernel, across, [(0, batch)] * team, team, shared > _LONG_WORK)
+            return replace(layout, team=True), across, [(0, batch)] * team, shared > _LONG_WORK
 
     tiles = _ceil_div(batch, tiling.samples)
     work = tiles * tile_work(tiling)
     threads = max(1, min(threads, tiles, int(work / _WORK_PER_THREAD)))
     bounds = [min(batch, tiles * i // threads * tiling.samples) for i in range(threads + 1)]
-    long = work / threads > _LONG_WORK
-    return Plan(compile_kernel(layout), tiling, list(pairwise(bounds)), 1, long)
+    return layout, tiling, list(pairwise(bounds)), work / threads > _LONG_WORK
 
 
 @lru_cache(maxsize=64)
@@ -158,7 +203,7 @@ def _tiling(layout: Layout, system: System, record: str, across: bool) -> Tiling
         panel,
         _step_work(layout, system, groups, padded, across),
         (int(inputs[False, True][:2].sum()), int(tables["trace_table"][:2].sum())),
-        sum(sizes.values()) * lanes,
+        sum(sizes.values()),
         fields,
         {key: address(table) for key, table in inputs.items()},
         [*tables.values(), *inputs.values()],

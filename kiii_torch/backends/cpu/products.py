@@ -51,7 +51,7 @@ def multiply(tile: Tile, buffer: str, term: int, row: Operand) -> None:
 def add_gradient(tile: Tile, term: int, stages: Value) -> None:
     """Add to a matrix's gradient the outer products of a term's two operands, over some stages."""
     sparse, matrix = _matrix(tile, term, transposed=False)
-    gradient = tile.tensor(tile.job.matrix_gradient) + matrix.gradient
+    gradient = tile.tensor(Array(tile.job.matrix_gradients, INT)[tile.job.thread]) + matrix.gradient
     for across in tile.tilings():
         (_sparse_gradient if sparse else _dense_gradient)(
             tile, across, matrix, term, stages, gradient

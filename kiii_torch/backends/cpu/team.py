@@ -14,7 +14,7 @@ from kiii_torch.backends.cpu.simd import INT, Array, Operand, Value, loop, minim
 
 def running(job: Job) -> Value:
     """Whether the job has not been cancelled."""
-    return Array(job.stop, INT).poll().equals(0)
+    return Array(job.flags, INT).poll().equals(0)
 
 
 class Alone:
@@ -38,10 +38,10 @@ class Alone:
 
 
 class Team(Alone):
-    """A thread that shares its tiles. `Job.counters` has the finished parts, then each's phase."""
+    """A thread that shares its tiles. Its counters are the finished parts, and each part's phase."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._counters = job, Array(job.counters, INT)
+        self._job, self._counters = job, Array(job.flags, INT) + COUNTER_STRIDE
         self._phase = Array.local(INT)
         self._phase[0] = 0
         self._part: Value | None = None
@@ -49,7 +49,7 @@ class Team(Alone):
     def phase(self) -> Iterator[None]:
         job, phase = self._job, self._phase[0]
         for offset in loop(job.team):
-            self._part = (job.rank + offset) % job.team
+            self._part = (job.thread + offset) % job.team
             with when((self._counters + (self._part + 1) * COUNTER_STRIDE).claim(phase)):
                 yield
                 self._counters.increment()

@@ -52,7 +52,7 @@ class Tile:
         self.centre = Site(True, constant(0))
 
         sizes = layout.regions(job.groups, job.padded)
-        starts = accumulate(sizes.values(), initial=0)
+        starts = accumulate(sizes.values(), initial=job.scratch_offset)
         self.memory = {
             name: Array(job.scratch, self.vector) + at for name, at in zip(sizes, starts)
         }
