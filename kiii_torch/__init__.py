@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     from kiii_torch.extraction import read_features
     from kiii_torch.features import DCT, CepstralPeaks, Cepstrum, KIIIFeatures, SegmentSD
     from kiii_torch.learning import Hebbian
-    from kiii_torch.networks import K0, KI, KII, KIII, KSet, Noise, State, lattice
+    from kiii_torch.networks import (
+        K0,
+        KI,
+        KII,
+        KIII,
+        KSet,
+        Noise,
+        State,
+        lattice,
+        sigmoid,
+        vector_field,
+    )
     from kiii_torch.recurrent import Bulb, BulbRNN
     from kiii_torch.texture import TextureDataset, TextureGenerator
     from kiii_torch.wiring import KIIIParams, Link, Node, Wiring
@@ -33,6 +44,7 @@ __all__ = [
     "KIIIRegressor", "KIIISeriesClassifier", "KIIISeriesRegressor", "KIIISeriesTransformer",
     "KIIITransformer", "KSet", "Link", "Node", "Noise", "PaperClassifier", "SegmentSD", "State",
     "TextureDataset", "TextureGenerator", "Wiring", "analysis", "lattice", "load", "read_features",
+    "sigmoid", "vector_field",
 ]  # fmt: skip
 
 # A subpackage is imported, at the latest, when one of its names is first used.
@@ -42,7 +54,7 @@ _SUBPACKAGES = {
     "extraction": "read_features",
     "features": "DCT CepstralPeaks Cepstrum KIIIFeatures SegmentSD",
     "learning": "Hebbian",
-    "networks": "K0 KI KII KIII KSet Noise State lattice",
+    "networks": "K0 KI KII KIII KSet Noise State lattice sigmoid vector_field",
     "recurrent": "Bulb BulbRNN",
     "texture": "TextureDataset TextureGenerator",
     "wiring": "KIIIParams Link Node Wiring",

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import func, nn
 
-from kiii_torch import K0, KII, KIII, Hebbian, analysis, lattice
+from kiii_torch import K0, KII, KIII, Hebbian, KSet, Link, Node, Wiring, analysis, lattice
 
 
 def random_matrix(n, density=1.0):
@@ -40,6 +40,14 @@ def test_the_kernel_and_every_gradient_agree_with_the_reference(
 def test_a_lattice_and_a_wide_dense_matrix_agree_with_the_reference(batch):
     coupling = {"p": lattice(9, 16, 2).double(), "g": random_matrix(144)}
     assert_agree(odd(144, coupling=coupling).double(), "numba", batch, frames=12)
+
+
+@pytest.mark.parametrize("batch", [1, 9])
+def test_a_matrix_on_the_input(batch):
+    wiring = Wiring([Node("X")], [Link("X", "R", "w", "lateral")], "X")
+    params = {"a": 0.3, "b": 0.6, "q": 3.0, "w": 0.7}
+    net = KSet(wiring, 6, params, coupling={"w": random_matrix(6, 0.5)}).double()
+    assert_agree(net, "numba", batch, frames=20)
 
 
 @pytest.mark.parametrize("backend", ["numba", "torchdiffeq"])
@@ -118,6 +126,14 @@ def test_three_ways_to_get_the_gradient_of_a_matrix(sparse):
     trained = nets[0].coupling["w_mml"].matrix().to_dense()
     assert not torch.equal(trained, matrix.to_dense())
     assert not sparse or torch.equal(trained != 0, matrix.to_dense() != 0)
+
+
+def test_a_sparse_matrix_that_is_changed_in_place_takes_effect():
+    net, patterns = KII(6, coupling={"w_mml": lattice(2, 3)}), torch.rand(1, 6)
+    net.present(patterns, 5)
+    net.coupling["w_mml"].entries.data[3] = 2.0
+    dense = KII(6, coupling={"w_mml": net.coupling["w_mml"].matrix().to_dense()})
+    assert torch.equal(net.present(patterns, 5), dense.present(patterns, 5))
 
 
 def test_state_dict_copy_compile_and_vmap():

@@ -6,8 +6,7 @@ from comparison import assert_agree, kiii, odd
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kiii_torch import KIII, KIIIParams, KSet, Noise
-from kiii_torch.backends.reference import sigmoid
+from kiii_torch import KIII, KIIIParams, KSet, Noise, sigmoid
 from kiii_torch.wiring import Link, Node, Wiring
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kiii_torch import arguments
 from kiii_torch.analysis import simulation
-from kiii_torch.backends.reference import vector_field
+from kiii_torch.backends.equations import slope_function
 from kiii_torch.networks import KSet
 
 _MAX_NODES = 2048
@@ -50,7 +50,9 @@ class _Equations(NamedTuple):
 
     def derivative(self) -> Callable[[Tensor], Tensor]:
         """The function from (rows, 2, nodes) states to their time derivatives."""
-        field = vector_field(self.net.system, self.values, *self.net.packed_matrices(torch.float64))
+        field = slope_function(
+            self.net.system, self.values, *self.net.packed_matrices(torch.float64)
+        )
         return lambda state: field(self.inputs, state)
 
 

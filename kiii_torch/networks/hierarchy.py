@@ -35,6 +35,11 @@ class K0(KSet):
         channels: The number of sets. The plastic link joins X to X, with the weight ``w_l``.
         params: Changes to a=0.22, b=0.72, q=5, the input gain k=1, and w_l=0.
         **options: The keywords of `KSet`. Central noise goes to every X.
+
+    Example:
+        >>> response = K0(dt=0.1).present(torch.ones(1, 1), duration=50)
+        >>> round(response[0, -1, 0].item(), 3)  # It follows a step without overshoot.
+        1.0
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
@@ -53,6 +58,12 @@ class KI(KSet):
         channels: The number of sets. The plastic link joins X1 to X1, with the weight ``w_l``.
         params: Changes to those of `K0`, and to w_12=0.9 (from X2 to X1) and w_21=0.9.
         **options: The keywords of `KSet`. Central noise goes to every X1.
+
+    Example:
+        >>> net = KI(params={"w_12": 1.2, "w_21": 1.2})
+        >>> _, state = net(torch.ones(1, 10, 1))
+        >>> bool(net.present(torch.zeros(1, 1), state=state)[0, -1] > 1)  # It stays excited.
+        True
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
@@ -71,6 +82,11 @@ class KII(KSet):
         params: Changes to a, b, q and k, as in `K0`, and to w_mm, w_mg, w_gm, w_gg, w_mml and
             w_ggl, which start as in `KIIIParams`.
         **options: The keywords of `KSet`. Central noise goes to every M1.
+
+    Example:
+        >>> sheet = KII(20 * 30, coupling={"w_mml": lattice(20, 30)})
+        >>> sheet.present(torch.rand(1, 600), duration=50).shape
+        torch.Size([1, 50, 600])
     """
 
     def __init__(self, channels: int = 1, params: Changes = None, **options: Any) -> None:
@@ -86,8 +102,14 @@ class KIII(KSet):
 
     Args:
         channels: The number of receptors, n.
-        params: Table I. None is the paper's.
-        **options: The keywords of `KSet`, such as dt, noise, plastic, trainable and per_channel.
+        params: The weights, rates and gains. The default is Table I of the paper.
+        **options: The keywords of `KSet`, such as dt, noise, plastic, trainable and coupling.
+
+    Example:
+        >>> net = KIII(16, noise=Noise(seed=0))
+        >>> m1, state = net(torch.zeros(2, 500, 16))  # Half a second without an odour
+        >>> m1.shape, state.x.shape
+        (torch.Size([2, 500, 16]), torch.Size([2, 93]))
     """
 
     def __init__(self, channels: int, params: KIIIParams | None = None, **options: Any) -> None:

@@ -30,11 +30,11 @@ class KSet(Parameters):
         wiring: The nodes and links.
         channels: The number of input channels, up to 1,000,000, or 20,000 with `plastic`.
         params: A value for each of the wiring's parameters.
-        dt: How long each frame of the input is held.
-        max_step: A frame is integrated in equal steps no longer than this.
+        dt: How long each frame of the input is held, in ms.
+        max_step: A frame is integrated in equal steps of at most this many ms.
         method: "rk4", which is the 3/8 rule, or "leapfrog", which is of second order and a quarter
             of the work. The torchdiffeq back end has more.
-        noise: Receptor and central noise. None is none.
+        noise: A `Noise` to add to the input. Without one the network is deterministic.
         plastic: Give the wiring's plastic link a dense matrix, ``lateral``, whose entry [i, j] is
             the weight from channel j to channel i. Otherwise the cost is linear in `channels`.
         trainable: The parameters, "lateral" among them, that become ``nn.Parameter``s.
@@ -45,6 +45,13 @@ class KSet(Parameters):
             over the other channels. `lattice` makes the matrix of a sheet. To train a matrix, add
             a name such as "coupling.w_mml" to `trainable`, or pass an ``nn.Parameter``.
         backend: "torchdiffeq", "numba", "triton", or "auto" for the fastest that fits each call.
+
+    Example:
+        >>> wiring = Wiring([Node("X")], [Link("X", "R", "k")], output="X")
+        >>> net = KSet(wiring, 3, {"a": 0.22, "b": 0.72, "q": 5.0, "k": 2.0})
+        >>> trace, state = net(torch.ones(1, 100, 3))
+        >>> trace.shape, round(trace[0, -1, 0].item(), 3)  # X settles at k times its input.
+        (torch.Size([1, 100, 3]), 2.0)
     """
 
     def __init__(
@@ -135,7 +142,7 @@ class KSet(Parameters):
         return {name: slice(span.start, span.stop) for name, span in self.system.columns.items()}
 
     def packed_matrices(self, dtype: torch.dtype) -> tuple[Tensor | None, Tensor | None]:
-        """All matrices as `Run.entries` and `Run.indices`."""
+        """The entries of all matrices and the indices of the sparse ones, for a back end."""
         coupled = [self.coupling[name] for name in self._coupled]
         entries = [self.dense_lateral()] if self.system.plastic else []
         entries += [matrix.entries for matrix in coupled]
@@ -143,7 +150,7 @@ class KSet(Parameters):
         return _joined([_as(part, dtype).flatten() for part in entries]), _joined(indices)
 
     def initial_state(self, batch: int) -> State:
-        """A batch at rest: all zeros, with new keys for its noise."""
+        """The state of `batch` samples in which every node is at zero, with new noise keys."""
         like = getattr(self, self._names[0])
         key = torch.arange(batch, device=like.device)
         if self.noise is not None:
@@ -164,7 +171,8 @@ class KSet(Parameters):
 
         Args:
             x: (batch, time, channels): the receptor input, each frame held for ``dt`` ms.
-            state: Where to start. None is `initial_state`.
+            state: The `State` that an earlier call returned, to go on from there. With None, the
+                run starts from `initial_state`.
             lengths: Each sample's number of frames. Later frames are ignored and come back as 0,
                 and the state that is returned is the one after a sample's own last frame.
             record: A node's name for its trace, or a list of names for a dict of traces.
@@ -187,9 +195,17 @@ class KSet(Parameters):
         record: str | Sequence[str] | None = None,
         stride: int = 1,
     ) -> Any:
-        """The trace while (batch, channels) patterns are held for `duration` ms, in whole frames.
+        """Hold one input for some time, and return the trace.
 
-        The other arguments are those of `forward`.
+        Args:
+            patterns: (batch, channels): the receptor input of each sample.
+            duration: How long it is held, in ms. This is rounded to whole frames.
+            state: The `State` to start from. With None, the run starts from `initial_state`.
+            record: A node's name for its trace, or a list of names for a dict of traces.
+            stride: Keep every stride-th frame.
+
+        Returns:
+            The output node's x at the end of each frame, as (batch, time, channels).
         """
         self._check_input(patterns, "(batch, channels)", 2)
         if not self.dt / 2 < duration <= self.dt * 1e12:

@@ -27,6 +27,11 @@ class Noise:
         central_mean: Its mean.
         seed: With a seed, every run from a new state has the same noise, and torch's generator is
             left alone. Without one, each new state draws its key from that generator.
+
+    Example:
+        >>> net, x = KIII(4, noise=Noise(seed=0)), torch.zeros(1, 50, 4)
+        >>> torch.equal(net(x)[0], net(x)[0])
+        True
     """
 
     receptor: float = 0.03

@@ -161,7 +161,7 @@ class Parameters(nn.Module):
         return tensor
 
     def packed_values(self) -> Tensor:
-        """All parameters as `Run.values`."""
+        """All parameters as the one tensor that a back end takes."""
         names, varied, means = self._names, self._per_channel, {}
         if varied:
             channels = torch.stack(torch.broadcast_tensors(*map(self._channel_value, varied)), -2)

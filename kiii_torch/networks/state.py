@@ -15,6 +15,12 @@ class State(NamedTuple):
         v: (batch, nodes): dx/dt, per ms.
         key: (batch,) int64: the key of each row's noise.
         frame: (batch,) int64: how many frames each row has run.
+
+    Example:
+        >>> _, state = KIII(4)(torch.zeros(3, 10, 4))
+        >>> first = State(*(field[:1] for field in state))
+        >>> first.frame
+        tensor([10])
     """
 
     x: Tensor

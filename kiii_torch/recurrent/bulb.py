@@ -44,6 +44,11 @@ class Bulb(KSet):
         params: Changes to ``wiring.BULB_DEFAULTS``, and the values of a variant's new parameters.
         trainable: More parameters to train, each with a value for every channel.
         **options: Other keywords of `KSet`, such as `backend`.
+
+    Example:
+        >>> y, state = Bulb(8)(torch.randn(2, 100, 8))
+        >>> y.shape
+        torch.Size([2, 100, 8])
     """
 
     k_p_unit: Tensor

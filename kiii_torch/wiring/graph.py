@@ -24,6 +24,9 @@ class Node:
         central: One node for the whole network, instead of one in every channel.
         rates: The parameters that hold a and b, in 1/ms.
         delay: Those two parameters are time constants instead: 1/a and 1/b, in ms.
+
+    Example:
+        >>> line = Node("D", q=None, central=True, rates=("t_rise", "t_fall"), delay=True)
     """
 
     name: str
@@ -44,7 +47,11 @@ class Link:
         kind: A ``"direct"`` link stays within a channel; a central target gets the mean over the
             channels, and a central source reaches all of them. A ``"lateral"`` link carries the
             mean over the other channels. A ``"plastic"`` link is a lateral one that becomes a
-            dense matrix in a network built with ``plastic=True``.
+            dense matrix in a network built with ``plastic=True``. Either can take a matrix of
+            your own, through the network's ``coupling``.
+
+    Example:
+        >>> inhibition = Link("M1", "G1", "w_mg")  # From G1 to M1, in the same channel
     """
 
     target: str
@@ -61,6 +68,11 @@ class Wiring:
         nodes: Its populations.
         links: The terms of their drives.
         output: The node that a network returns unless it is told what to record.
+
+    Example:
+        >>> links = [Link("E", "R"), Link("E", "I", "w_ei"), Link("I", "E", "w_ie")]
+        >>> Wiring([Node("E"), Node("I")], links, output="E").parameters
+        ('a', 'b', 'q', 'w_ei', 'w_ie')
     """
 
     nodes: Sequence[Node]

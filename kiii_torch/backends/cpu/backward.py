@@ -82,7 +82,7 @@ def _replay(tile: Tile, links: Links, start: Value, count: Value) -> None:
     for taped in loop(count):
         frame, substep = (start + taped) // job.substeps, (start + taped) % job.substeps
         with when(taped.equals(0) | (substep.equals(0) & (frame < job.input_frames))):
-            tile.load_inputs(frame)
+            links.load_inputs(frame, operand_row(tile, taped, tile.layout.passes[0]))
         advance(tile, links, taped)
 
 

@@ -21,7 +21,10 @@ from kiii_torch.backends.system import Term
 from kiii_torch.wiring import NOISE, RECEPTOR
 
 Summand = tuple[str, Term | None]
+"""A source that is added up over its channels, and the term whose weight comes before the sum."""
+
 Sums = dict[tuple[Summand, int], Value]
+"""The sum of each summand in each stage of a pass."""
 
 
 class Incoming(NamedTuple):
@@ -66,6 +69,16 @@ class Links:
                 sent = _sent(rows, self.terms[i].source, stage)
                 sent = self.tile.weighted(self.terms[i], site, sent) if self.reverse else sent
                 products.operand(self.tile, self.buffer, i, operand_row + stage)[site.group] = sent
+
+    def load_inputs(self, frame: Value, operand_row: Operand) -> None:
+        """Load a frame of the inputs. If they are a matrix's operand, they go there too."""
+        tile = self.tile
+        for _ in tile.team.phase():
+            tile.load_inputs(frame)
+        if any(self.terms[i].source == RECEPTOR for i in tile.layout.products):
+            for _ in tile.team.phase():
+                for site in tile.groups():
+                    self.publish(site, operand_row)
 
     def incoming(self, operand_row: Operand) -> Iterator[tuple[Site, list[Incoming]]]:
         """Loop over the sites, with what reaches each in the stages of a pass.

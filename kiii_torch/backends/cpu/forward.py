@@ -36,8 +36,7 @@ def integrate(tile: Tile) -> None:
                     for saved, cell in tile.checkpoints(step // CHECKPOINT_STEPS):
                         saved[0] = cell[0]
             with when(substep.equals(0) & (frame < job.input_frames)):
-                for _ in team.phase():
-                    tile.load_inputs(frame)
+                links.load_inputs(frame, 0)
             advance(tile, links)
             with when(substep.equals(job.substeps - 1)):
                 for _ in team.phase():

@@ -1,9 +1,9 @@
 """Q and its derivatives on vectors: by two exponentials for any q, or from a table of one q."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -60,6 +60,12 @@ class Output(NamedTuple):
     by_q: Value
 
 
+class Sigmoid(Protocol):
+    """Q with a given q, for several vectors at a time."""
+
+    def __call__(self, xs: Sequence[Value]) -> list[Output]: ...
+
+
 class ExactSigmoid(NamedTuple):
     """Q by its formula. Each lane can have its own q."""
 
@@ -113,6 +119,3 @@ class TabulatedSigmoid(NamedTuple):
             Output(c * ratio, where(c.equals(x), by_x, 0), where(x > low, c * c * by_q, 0))
             for x, c, ratio, by_x, by_q in zip(xs, clamped, *polynomials)
         ]
-
-
-Sigmoid = Callable[[Sequence[Value]], list[Output]]

@@ -38,7 +38,7 @@ class Alone:
 
 
 class Team(Alone):
-    """A thread that shares its tiles. Its counters are the finished parts, and each part's phase."""
+    """A thread that shares its tiles. The counters hold the parts done, and each part's phase."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._counters = job, Array(job.flags, INT) + COUNTER_STRIDE
