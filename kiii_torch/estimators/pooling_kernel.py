@@ -1,22 +1,16 @@
 """The compiled form of `pooling.pool`, for float32 on the CPU."""
 
-import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from torch import Tensor
 
 from kiii_torch.backends.cpu import simd
-from kiii_torch.backends.cpu.compiler import vector_bytes
+from kiii_torch.backends.cpu.compiler import Kernel, compile_function, vector_bytes
 from kiii_torch.backends.cpu.threads import run_all
-
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def pool(totals: Tensor, points: Sequence[Tensor], normals: Tensor, lengths: Tensor) -> None:
@@ -25,35 +19,19 @@ def pool(totals: Tensor, points: Sequence[Tensor], normals: Tensor, lengths: Ten
     tensors = [x.contiguous() for x in (totals, normals, lengths)]
     shared = [points[0].shape[2], *(x.data_ptr() for x in tensors)]
     shared += [item for x in points for item in (x.data_ptr(), *x.stride()[:2])]
-    kernel, threads = (
-        _kernel(len(points), len(normals))[0],
-        min(torch.get_num_threads(), len(totals)),
-    )
+    kernel, threads = _kernel(len(points), len(normals)), min(torch.get_num_threads(), len(totals))
 
     def task(thread: int) -> None:
         job = np.array([len(totals) * (thread + i) // threads for i in (0, 1)] + shared, np.int64)
-        kernel(job.ctypes.data)
+        kernel(job.tobytes(), 0)
 
     run_all([partial(task, thread) for thread in range(threads)], lambda: None, long=False)
     totals.copy_(tensors[0])
 
 
 @cache
-def _kernel(coordinates: int, planes: int) -> tuple[Callable[[int], None], Any]:
-    """The compiled loop, and the library that must outlive it."""
-    with global_compiler_lock:
-        context, name = cpu_target.target_context, f"kiii_pool_{coordinates}_{planes}"
-        module = context.create_module(name)
-        signature = ir.FunctionType(ir.VoidType(), [simd.INT.as_pointer()])
-        function = ir.Function(module, signature, name)
-        builder = ir.IRBuilder(function.append_basic_block())
-        with simd.emitting(builder):
-            _emit(simd.Array(simd.Value(function.args[0]), simd.INT), coordinates, planes)
-        builder.ret_void()
-        library = context.codegen().create_library(name)
-        library.add_ir_module(module)
-        library.finalize()
-        return _Entry(library.get_pointer_to_function(name)), library
+def _kernel(coordinates: int, planes: int) -> Kernel:
+    return compile_function(lambda job, _: _emit(job, coordinates, planes))
 
 
 def _emit(job: simd.Array, coordinates: int, planes: int) -> None:

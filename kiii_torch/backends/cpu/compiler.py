@@ -26,12 +26,11 @@ from kiii_torch.backends.cpu.layout import Job, Layout
 from kiii_torch.backends.cpu.simd import INT, Array, Value, emitting
 from kiii_torch.backends.cpu.tile import Tile
 
-# A kernel takes the address of a packed job, and the step. ctypes releases the GIL around it.
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), ir.DoubleType()])
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)
 
 Kernel = Callable[[bytes, float], None]
-"""A function of a `Job`, as 64-bit integers, and the step in ms. It releases the GIL."""
+"""A compiled function of some 64-bit integers and a float. It releases the GIL."""
 
 _libraries: dict[str, Any] = {}  # The machine code of each kernel that this process has loaded
 
@@ -67,17 +66,14 @@ def _garbage_collection_paused() -> Iterator[None]:
 
 
 @_garbage_collection_paused()
-def _instructions(layout: Layout) -> str:
-    """The LLVM module of a layout, as text. Its one function is called "kernel"."""
+def _instructions(emit: Callable[[Array, Value], None]) -> str:
+    """The LLVM module that `emit` writes, as text. Its one function is called "kernel"."""
     module = cpu_target.target_context.create_module("kiii_torch")
     function = ir.Function(module, _SIGNATURE, "kernel")
     builder = ir.IRBuilder(function.append_basic_block())
-    address, step = map(Value, function.args)
+    address, number = map(Value, function.args)
     with emitting(builder):
-        fields = Array(address, INT)
-        job = Job(*(fields[i] for i in range(len(Job._fields))))
-        for tile in Tile.each(layout, job, step):
-            (differentiate if layout.backward else integrate)(tile)
+        emit(Array(address, INT), number)
     builder.ret_void()
     return str(module)
 
@@ -95,13 +91,24 @@ def _load_or_compile(codegen: Any, name: str, instructions: str) -> Any:
     return library
 
 
-@cache
-def compile_kernel(layout: Layout) -> Kernel:
-    """The kernel for a layout."""
+def compile_function(emit: Callable[[Array, Value], None]) -> Kernel:
+    """Compile what `emit` does with its two arguments: an array of integers, and a float64."""
     with global_compiler_lock:
-        codegen, instructions = cpu_target.target_context.codegen(), _instructions(layout)
+        codegen, instructions = cpu_target.target_context.codegen(), _instructions(emit)
         compiler = codegen.magic_tuple(), numba.__version__, llvmlite.__version__, numba.config.OPT
         name = "kiii_" + hashlib.sha256(f"{compiler}{instructions}".encode()).hexdigest()[:32]
         if name not in _libraries:
             _libraries[name] = _load_or_compile(codegen, name, instructions)
         return _Entry(_libraries[name].get_pointer_to_function(name))
+
+
+@cache
+def compile_kernel(layout: Layout) -> Kernel:
+    """The kernel for a layout. It takes the fields of a `Job`, and the step in ms."""
+
+    def emit(fields: Array, step: Value) -> None:
+        job = Job(*(fields[i] for i in range(len(Job._fields))))
+        for tile in Tile.each(layout, job, step):
+            (differentiate if layout.backward else integrate)(tile)
+
+    return compile_function(emit)

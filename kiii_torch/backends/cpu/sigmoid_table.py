@@ -39,7 +39,11 @@ def _fit(function: Callable[[np.ndarray], np.ndarray], terms: int, relative: boo
     values = function(t)[:, :, None]
     error = (-1.0) ** count[:, None] * (values if relative else np.ones_like(values))
     system = np.concatenate([t[:, :, None] ** np.arange(terms)[::-1], error], 2)
-    return np.linalg.solve(system, values)[:, :terms, 0].T
+    exact = np.linalg.solve(system, values)[:, :terms, 0].T
+    # High powers of t magnify the rounding of their coefficients, so the constant makes up for it.
+    rounded = exact.astype(np.float32).astype(float)
+    rounded[-1] += np.polyval(exact - rounded, _CENTRES)
+    return rounded
 
 
 @lru_cache(maxsize=256)
