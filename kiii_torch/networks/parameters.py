@@ -200,7 +200,9 @@ class Parameters(nn.Module):
         """`lateral` without its diagonal, which therefore gets no gradient."""
         lateral = self.lateral
         self._check_replaced(lateral)
-        return lateral.clone().fill_diagonal_(0)
+        dense = lateral.clone()
+        dense.diagonal().zero_()
+        return dense
 
     def _check_replaced(self, lateral: Tensor) -> None:
         """Raise an error if the replaced weight was changed in place, and `lateral` was not."""
