@@ -22,7 +22,7 @@ COMMANDS = {
     "evaluate": "score a saved model on labelled data",
     "features": "turn a large table or array into features, in shards",
     "simulate": "run rest, stimulus and rest, and draw the result",
-    "texture": "generate textures as PNG files",
+    "texture": "generate textures and animated loops",
 }
 
 
