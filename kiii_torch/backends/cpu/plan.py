@@ -211,22 +211,28 @@ def _tiling(layout: Layout, system: System, record: str, across: bool) -> Tiling
 
 
 def _step_work(layout: Layout, system: System, groups: int, padded: int, across: bool) -> float:
-    """An estimate of the work of one step of one tile."""
+    """An estimate of the work of one step of one tile. The factors were measured on Zen 5."""
     n, vector = system.channels, layout.lanes * layout.itemsize
-    sizes = layout.regions(groups, padded)
-    in_use = vector * sum(sizes.get(name, 0) for name in ("primal", "adjoint"))
-    work = groups * len(layout.nodes[False]) * 1.25 ** sum(in_use > c for c in _CACHE_BYTES)
-    if vector * sizes.get("tape", 0) > _CACHE_BYTES[1]:
-        work *= 1.25
-    work += len(layout.nodes[True]) * (0.2 if across and layout.packs else 1) + 4
+    size = {name: vector * count for name, count in layout.regions(groups, padded).items()}
+    first_level, second_level = _CACHE_BYTES
+
+    nodes = float(groups * len(layout.nodes[False]))
+    state = size["primal"] + size.get("adjoint", 0)
+    nodes *= 1.15 ** ((state > first_level) + (state > second_level))
+    nodes *= 1.4 if size.get("tape", 0) > second_level else 1
+    work = nodes + len(layout.nodes[True]) * (0.2 if across and layout.packs else 1) + 4
+
     for term in layout.terms:
         if term.matrix is None:
             continue
         matrix = system.matrices[term.matrix]
         if matrix.indices is None:
-            streamed = across and padded * n * vector > _CACHE_BYTES[0]
-            work += padded * n * (1.6 if streamed else 1) / _PRODUCTS_PER_WORK
-        else:  # How many entries share a diagonal is not known yet: from 1 to a vector's lanes.
+            # Across channels each weight serves one sample. Otherwise the operands are many.
+            read, cache = size.get("adjoint operands", 0), second_level / 2
+            if across:
+                read, cache = padded * n * vector, first_level
+            work += padded * n * (1.5 if read > cache else 1) / _PRODUCTS_PER_WORK
+        else:  # How many entries share a diagonal is not known yet: from 1 to a band's height.
             count = matrix.entries.stop - matrix.entries.start
             work += count / (layout.lanes / 3 if across else 1) / _DIAGONALS_PER_WORK
-    return work * layout.stages / 4 * (3 if layout.backward else 1)
+    return work * layout.stages / 4 * (2.5 if layout.backward else 1)
