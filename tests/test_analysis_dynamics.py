@@ -61,7 +61,8 @@ def test_four_channels_are_chaotic_at_0_1_and_damped_at_minus_0_5():
 
 @pytest.mark.parametrize("level", [0.5, 100.0], ids=["merged channels", "large states"])
 def test_rounding_error_is_not_mistaken_for_chaos(level):
-    assert analysis.lyapunov(KIII(4), constant(level, 128), starts=1).abs().max() < 5
+    # A few starts have a chaotic transient of seconds, in float64 too. The warm-up outlasts it.
+    assert analysis.lyapunov(KIII(4), constant(level, 128), starts=1, warmup=8000).abs().max() < 5
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,9 @@ RUNS = {
     "benchmarks/network.py": Run(
         "--size [2,2] --only forward --reference false", "geometric mean", needs="jax"
     ),
+    "benchmarks/sheet.py": Run(
+        "--side 4 --frames 5 --cases 1", r"\| 1 and 1 \| 1 \| \d", needs="jax"
+    ),
     "benchmarks/survey.py": Run("--only SegmentSD", r"SegmentSD.* NumPy"),
     "benchmarks/texture.py": Run(
         "--size 16 --count 2 --compiled false --processes false", "DataLoader, 2 workers"
