@@ -67,6 +67,11 @@ def scales(channels: int) -> dict[Averaging, float]:
     return {"one": 1.0, "mean": 1 / channels, "others": others, "-others": -others}
 
 
+def _tuples(value: object) -> object:
+    """A value from JSON, with its lists as tuples."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
 @dataclass(frozen=True)
 class System:
     """A wiring at a size, and how a frame is cut into `substeps` steps of `step` ms.
@@ -91,12 +96,9 @@ class System:
     @cache
     def decode(text: str) -> "System":
         """The inverse of `encode`."""
-        fields = json.loads(text)
+        fields = json.loads(text, object_hook=lambda d: {k: _tuples(v) for k, v in d.items()})
         wiring = fields.pop("wiring")
-        nodes = [Node(**node | {"rates": tuple(node["rates"])}) for node in wiring["nodes"]]
-        links = [Link(**link) for link in wiring["links"]]
-        fields["per_channel"] = tuple(fields["per_channel"])
-        fields["coupling"] = tuple(map(tuple, fields["coupling"]))
+        nodes, links = [Node(**n) for n in wiring["nodes"]], [Link(**k) for k in wiring["links"]]
         return System(Wiring(nodes, links, wiring["output"]), **fields)
 
     def __hash__(self) -> int:  # Back ends look a system up on every call: spare them the wiring.

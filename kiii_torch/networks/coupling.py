@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from kiii_torch import arguments
 from kiii_torch.wiring import Wiring
 
-MAX_ENTRIES = 400_000_000
-"""The most entries that a matrix may have, which is that of a dense one of 20,000 channels."""
+MAX_LATTICE_ENTRIES = 200_000_000
 
 
 def lattice(height: int, width: int, radius: float = 1, *, periodic: bool = False) -> Tensor:
     """The sparse matrix that gives each cell of a sheet the mean of its neighbours.
 
     The cell in row r and column c is channel ``r * width + c``. Each row of the matrix sums to 1,
-    at the edges too, and a cell is not its own neighbour.
+    at the edges too, and a cell is not its own neighbour. A sheet can have from 2 to 1,000,000
+    cells, and up to 200,000,000 pairs of neighbours.
 
     Args:
         height: The number of rows of cells.
@@ -46,7 +46,8 @@ def lattice(height: int, width: int, radius: float = 1, *, periodic: bool = Fals
     down, right = torch.cartesian_prod(shifts(height), shifts(width)).unbind(1)
     distance = down.double().hypot(right.double())
     near = (distance > 0) & (distance <= radius * (1 + 1e-12))
-    arguments.whole("The number of cells times neighbours", cells * int(near.sum()), 0, MAX_ENTRIES)
+    entries = cells * int(near.sum())
+    arguments.whole("The number of cells times neighbours", entries, 0, MAX_LATTICE_ENTRIES)
 
     cell = torch.arange(cells)[:, None]
     row, column = cell // width + down[near], cell % width + right[near]

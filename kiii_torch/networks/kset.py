@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
 from kiii_torch import arguments, backends, torch_private
 from kiii_torch.backends.system import Run, System
 from kiii_torch.networks.coupling import Coupling, couplings
+from kiii_torch.networks.inputs import check_input, checked_lengths, checked_state
 from kiii_torch.networks.noise import Noise
 from kiii_torch.networks.parameters import Parameters, names
 from kiii_torch.networks.state import State
@@ -96,7 +96,6 @@ class KSet(Parameters):
         sizes = tuple((name, matrix.sparse_entries) for name, matrix in matrices.items())
         system = System(wiring, channels, bool(plastic), dt / substeps, substeps, varied, sizes)
         super().__init__(system, params, [n for n in trained if not n.startswith("coupling.")])
-        self._coupled = tuple(matrices)
         self.coupling = cast(dict[str, Coupling], nn.ModuleDict(matrices) if matrices else {})
         self.method, self.noise, self.backend = method, noise, backend
         self._dt, self._encoded, self._output = dt, system.encode(), wiring.output
@@ -143,7 +142,7 @@ class KSet(Parameters):
 
     def packed_matrices(self, dtype: torch.dtype) -> tuple[Tensor | None, Tensor | None]:
         """The entries of all matrices and the indices of the sparse ones, for a back end."""
-        coupled = [self.coupling[name] for name in self._coupled]
+        coupled = [self.coupling[name] for name, _ in self.system.coupling]
         entries = [self.dense_lateral()] if self.system.plastic else []
         entries += [matrix.entries for matrix in coupled]
         indices = [matrix.indices for matrix in coupled if matrix.indices is not None]
@@ -183,7 +182,7 @@ class KSet(Parameters):
             The output node's x at the end of each frame, as (batch, time, channels), and the final
             state. The trace of a central node is 1 wide.
         """
-        self._check_input(x, "(batch, time, channels)", 3)
+        check_input(x, self.channels, ("batch", "time", "channels"))
         return self._run(x, x.shape[1], state, lengths, record, stride)
 
     def present(
@@ -207,7 +206,7 @@ class KSet(Parameters):
         Returns:
             The output node's x at the end of each frame, as (batch, time, channels).
         """
-        self._check_input(patterns, "(batch, channels)", 2)
+        check_input(patterns, self.channels, ("batch", "channels"))
         if not self.dt / 2 < duration <= self.dt * 1e12:
             raise ValueError(f"duration must be 1 to 1e12 frames of {self.dt} ms, not {duration}.")
         return self._run(
@@ -236,8 +235,8 @@ class KSet(Parameters):
             raise ValueError(f"stride must be a whole number, at least 1, not {stride!r}.")
         nodes = self._recorded(record)
         resumed = state is not None and stride > 1
-        state = self.initial_state(batch) if state is None else self._checked_state(state, x)
-        lengths = None if lengths is None else _checked_lengths(lengths, x)
+        state = self.initial_state(batch) if state is None else checked_state(state, x, self._nodes)
+        lengths = None if lengths is None else checked_lengths(lengths, x)
 
         dtype = torch.promote_types(x.dtype, values.dtype)
         inputs = _as(x, dtype)
@@ -265,43 +264,6 @@ class KSet(Parameters):
         if not nodes or any(name not in self._widths for name in nodes):
             raise ValueError(f"record must name some of {', '.join(self._widths)}, not {record!r}.")
         return nodes
-
-    def _check_input(self, x: Tensor, layout: str, ndim: int) -> None:
-        if isinstance(x, PackedSequence):
-            raise TypeError(
-                "A K-set takes a padded tensor and lengths=, as pad_packed_sequence(x, "
-                "batch_first=True) gives them. BulbRNN takes a PackedSequence, as nn.LSTM does."
-            )
-        arguments.real_tensor(x)
-        if x.ndim == ndim and x.shape[-1] == self.channels:
-            return
-        remedy = f"Give it {self.channels} channels, or build a network with as many as it has."
-        if x.ndim == 2 and ndim == 3:
-            remedy = "Add a batch axis with x[None], or hold static patterns with net.present(x)."
-        elif x.ndim != ndim:
-            remedy = "Sequences go to net(x), and a single pattern needs a batch axis: x[None]."
-        elif x.shape[-2] == self.channels:
-            remedy = "If its last two axes are swapped, use x.transpose(-1, -2)."
-        raise ValueError(
-            f"The input must have shape {layout} with {self.channels} channels, "
-            f"not {tuple(x.shape)}. {remedy}"
-        )
-
-    def _checked_state(self, state: State, x: Tensor) -> State:
-        if not isinstance(state, State):
-            raise TypeError(
-                f"state must be a State that a call returned, not {type(state).__name__}."
-            )
-        batch = x.shape[0]
-        shapes = [(batch, self._nodes), (batch, self._nodes), (batch,), (batch,)]
-        for name, field, shape in zip(State._fields, state, shapes):
-            if field.shape != shape or field.device != x.device:
-                raise ValueError(
-                    f"state.{name} has shape {tuple(field.shape)} on {field.device}, but this "
-                    f"network and batch need {shape} on {x.device}. Pass the state that this "
-                    "network returned for this batch, or None to start from rest."
-                )
-        return state
 
     def extra_repr(self) -> str:
         options = {n: getattr(self, n) for n in ("noise", "plastic", "trainable", "per_channel")}
@@ -332,14 +294,3 @@ def _without_spare_frame(
     torch_private.assume(length >= 0)
     torch_private.assume(length <= trace.shape[1])
     return trace.narrow(1, 0, length)
-
-
-def _checked_lengths(lengths: Tensor | Sequence[int], x: Tensor) -> Tensor:
-    lengths = torch.as_tensor(lengths, device=x.device)
-    whole = not (lengths.is_floating_point() or lengths.dtype == torch.bool) or x.shape[0] == 0
-    if lengths.shape != x.shape[:1] or not whole:
-        raise ValueError(
-            f"lengths must be {x.shape[0]} whole numbers, one a sample, not {lengths.dtype} of "
-            f"shape {tuple(lengths.shape)}."
-        )
-    return lengths.long()
