@@ -20,7 +20,7 @@ RATE, BAND = 173.61, (1, 40)
 
 
 def slowed(factor):
-    """The paper's network of four channels, with its clock slowed from gamma towards alpha."""
+    """The paper's network of four channels, slowed to move its rhythm from gamma towards alpha."""
     values = vars(KIIIParams())
     rates = {name: values[name] / factor for name in "ab"}
     delays = {name: value * factor for name, value in values.items() if name.startswith("t")}
@@ -48,7 +48,17 @@ def main(
     seed: int = 0,
     figure: Path | None = None,
 ) -> None:
-    """Fit each class on half of its recordings, and print RMS errors in dB on the other half."""
+    """Fit each class on half of its recordings, and print RMS errors in dB on the other half.
+
+    Args:
+        data: The folder that holds bonn_eeg.npz.
+        classes: The names of the classes of recordings to fit.
+        parameters: The names of the KIII's parameters to tune.
+        slowdown: The factor by which the network's time constants are lengthened first.
+        generations: The number of generations of the search.
+        seed: The seed of the search and of the noise.
+        figure: A PNG file for the spectra.
+    """
     eeg = np.load(data / "bonn_eeg.npz")
     page = Figure((4.75 * len(classes), 3.4), layout="constrained")
     for name, ax in zip(classes, page.subplots(1, len(classes), squeeze=False)[0]):

@@ -15,7 +15,11 @@ _CHANNEL, _ONSET, _OFFSET, _END = 1, 50, 350, 400  # The paper's channel 2, and 
 
 
 def draw_figures(folder: Path) -> None:
-    """Write figure2.png and figure5.png to figure7.png: a setosa, in the network for its class."""
+    """Write figure2.png and figure5.png to figure7.png: a setosa, in the network for its class.
+
+    Args:
+        folder: An existing folder for the four files.
+    """
     from matplotlib.figure import Figure
 
     X, y = load_iris(return_X_y=True)

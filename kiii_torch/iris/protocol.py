@@ -32,6 +32,12 @@ def reproduce(
 ) -> dict[str, Any]:
     """Train on 40 flowers a class and test on the other 10, `repeats` times.
 
+    Args:
+        repeats: The number of random splits.
+        seed: The seed of the splits.
+        device: Where the networks run.
+        progress: Show a progress bar in a terminal.
+
     Returns:
         Plain lists and numbers. "activity" and "peaks" are Tables II and III. Each of "methods"
         has its confusion matrix and accuracy in percent and, if it uses the network, its accuracy
@@ -42,15 +48,15 @@ def reproduce(
     iris = load_iris()
     X, y = iris.data, iris.target
     splits = StratifiedShuffleSplit(repeats, test_size=TEST_FLOWERS, random_state=seed).split(X, y)
-    trials = [
-        _trial(X[train], y[train], X[test], y[test], device)
+    results = [
+        _score_split(X[train], y[train], X[test], y[test], device)
         for train, test in tqdm(splits, "Splits", repeats, disable=None if progress else True)
     ]
-    means = {key: np.mean([trial[key] for trial in trials], 0).tolist() for key in trials[0]}
+    means = {key: np.mean([result[key] for result in results], 0).tolist() for key in results[0]}
     methods = {
         name: {key[1]: mean for key, mean in means.items() if key[0] == name}
         | {
-            "accuracy_sd": float(np.std([trial[name, "accuracy"] for trial in trials])),
+            "accuracy_sd": float(np.std([result[name, "accuracy"] for result in results])),
             "published": rates,
         }
         for name, rates in PUBLISHED.items()
@@ -65,33 +71,34 @@ def reproduce(
     }
 
 
-def _trial(
+def _score_split(
     X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray, device: str
 ) -> dict[tuple[str, str], Any]:
-    papers: dict[str, PaperClassifier] = {
+    """The results of one split, keyed by the method or "table", and then by the quantity."""
+    classifiers: dict[str, PaperClassifier] = {
         name: PaperClassifier(name, device=device).fit(X, y) for name in RULES
     }
-    trial: dict[tuple[str, str], Any] = {}
-    for name, model in [*papers.items(), ("svm", SVC().fit(X, y))]:
+    result: dict[tuple[str, str], Any] = {}
+    for name, model in [*classifiers.items(), ("svm", SVC().fit(X, y))]:
         confusion = np.zeros((3, 3))
         np.add.at(confusion, (y_test, model.predict(X_test)), 100 / (TEST_FLOWERS / 3))
-        trial[name, "confusion"], trial[name, "accuracy"] = confusion, confusion.diagonal().mean()
+        result[name, "confusion"], result[name, "accuracy"] = confusion, confusion.diagonal().mean()
 
-    for name, model in papers.items():
+    for name, model in classifiers.items():
         bypass = make_pipeline(StandardScaler(), SVC()) if "svm" in name else NearestCentroid()
         untrained = clone(model).set_params(epochs=0)
-        trial[name, "bypassed"] = 100 * bypass.fit(X, y).score(X_test, y_test)
-        trial[name, "untrained"] = 100 * untrained.fit(X, y).score(X_test, y_test)
-        trial[name, "strengthened"] = sum(report.strengthened for report in model.reports_)
-        trial[name, "habituated"] = sum(report.habituated for report in model.reports_)
+        result[name, "bypassed"] = 100 * bypass.fit(X, y).score(X_test, y_test)
+        result[name, "untrained"] = 100 * untrained.fit(X, y).score(X_test, y_test)
+        result[name, "strengthened"] = sum(report.strengthened for report in model.reports_)
+        result[name, "habituated"] = sum(report.habituated for report in model.reports_)
 
     for table, method, layer in (
         ("activity", "sd", SegmentSD()),
         ("peaks", "cepstrum", CepstralPeaks()),
     ):
-        nets = [papers[method].network(label) for label in range(3)]
+        nets = [classifiers[method].network(label) for label in range(3)]
         traces = [
             net.present(net.lateral.new_tensor(X[y == label])) for label, net in enumerate(nets)
         ]
-        trial["table", table] = [layer(trace).mean(0).tolist() for trace in traces]
-    return trial
+        result["table", table] = [layer(trace).mean(0).tolist() for trace in traces]
+    return result

@@ -21,7 +21,11 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> 
 
 
 def format_tables(results: dict[str, Any]) -> str:
-    """The results of `reproduce` as text, with the published scores beside ours."""
+    """The results of `reproduce` as text, with the published scores beside ours.
+
+    Args:
+        results: What `reproduce` returned.
+    """
     classes, methods = results["classes"], results["methods"]
     tables = [
         f"Iris, 40 training and 10 test flowers a class. Splits: {results['repeats']}, "
