@@ -1,10 +1,11 @@
-# Rest, an odour on half of the receptors, and rest: kiii simulate --config configs/simulate.yaml
+# Rest, three sniffs of an odour, and rest: kiii simulate --config configs/simulate.yaml
 model: KIII
-pattern: [0.7, 0.7, 0, 0, 0.7, 0, 0.7, 0]
+preset: eeg
+pattern: [1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0]
 before: 1000
-stimulus: 500
+stimulus: 200
+sniffs: 3
+gap: 500
 after: 1000
-params:
-  w_mg: -2.063
 record: [E1, A1]
 seed: 0

@@ -82,13 +82,18 @@ RUNS = {
     "training/digits.py": Run(
         "--config configs/digits.yaml --channels 8 --seeds 1 --epochs 2", r"KIIIFeatures +[5-9]\d"
     ),
-    "training/dynamics.py": Run(".", "40 Hz on 1/f: ", BRIEF),
+    "training/dynamics.py": Run(". --scale 0.005", "40 Hz on 1/f: "),
     "training/dynamics_eeg.py": Run(
         "DATA --config configs/dynamics_eeg.yaml --generations 1 --figure eeg.png",
         r"fitted KIII: \d",
     ),
     "training/iris.py": Run("--config configs/iris.yaml --repeats 1", "SVM"),
     "training/nose.py": Run("DATA --draws 1", r"(?s)AUROC of novelty \| 1.000.*\| tea \| 100"),
+    "training/olfaction.py": Run(
+        ". --channels [16] --loads [2] --runs 1 --networks 1 --trials 2 --duration 500",
+        r"Hebbian\(\), Table I \| 1.000",
+    ),
+    "training/olfaction_search.py": Run("--generations 1 --population 4", "median loss"),
     "training/recurrent.py": Run(
         "DATA --config configs/recurrent.yaml --only [JapaneseVowels] --models [BulbRNN] "
         "--adding [GRU] --adding_frames 4 --adding_limit 2 --protocol.parameters 200 "

@@ -8,11 +8,17 @@ from kiii_torch.wiring.graph import NOISE, RECEPTOR, Link, Node, Wiring
 
 @dataclass(frozen=True, kw_only=True)
 class KIIIParams:
-    """Table I of Obayashi et al. (2016), in lower case, with its misprints corrected.
+    """The parameters of a `KIII`. The defaults are Table I of Obayashi et al. (2016), corrected.
 
     ``w_xy`` is the signed weight from population y to population x, and a final ``l`` marks a
     lateral weight. ``k_pr`` and ``k_mr`` are the input gains. The rates ``a`` and ``b`` are in
-    1/ms, and the time constants ``t1_s`` to ``t4_e`` of the four delay lines in ms.
+    1/ms, and the time constants ``t1_s`` to ``t4_e`` of the four delay lines in ms. ``q_p``,
+    ``q_ob``, ``q_aon`` and ``q_pc`` are the upper limits of the sigmoid in the periglomerular
+    layer, the olfactory bulb, the anterior nucleus and the prepyriform cortex.
+
+    Example:
+        >>> KIII(4, KIIIParams(w_mg=-2.5)).params.w_mg
+        -2.5
     """
 
     a: float = 0.22
@@ -65,46 +71,26 @@ class KIIIParams:
 
     @classmethod
     def eeg(cls) -> Self:
-        """Our fit to the EEG of an olfactory bulb: aperiodic rest, and a gamma burst for a sniff.
+        """Parameters that give the EEG of an olfactory bulb. They are our fit, not Freeman's.
 
-        Use it with ``noise=Noise()``, an input of 0 at rest, and odours of about 1.
+        With ``noise=Noise()`` and no input, M1 is aperiodic, and its spectrum falls about as 1/f².
+        An input of about 1 on some channels gives a burst in the gamma band, which ends with the
+        input. ``training/olfaction_search.py`` has the search.
+
+        Example:
+            >>> net = KIII(16, KIIIParams.eeg(), noise=Noise(seed=0))
+            >>> m1, _ = net(torch.zeros(1, 5000, 16))
+            >>> round(analysis.spectrum(m1[:, 500:]).mean().slope(4, 100).item())
+            -2
         """
         return cls(
-            k_pr=89.1,
-            k_mr=13.5,
-            w_ppl=0.416,
-            w_mp=0.86,
-            w_mml=1.83,
-            w_ggl=-1.2,
-            w_mm=3.19,
-            w_mg=-6.64,
-            w_gm=0.765,
-            w_gg=-3.82,
-            w_em=2.41,
-            w_ee=0.373,
-            w_ei=-0.841,
-            w_ie=1.45,
-            w_ii=-0.586,
-            w_am=0.605,
-            w_aa=1.23,
-            w_ab=-4.73,
-            w_ba=0.727,
-            w_bb=-1.02,
-            w_cb=-1.67,
-            w_bc=0.376,
-            w_gd1=0.417,
-            w_pd2=0.808,
-            w_id3=0.285,
-            w_gd4=0.801,
-            t1_s=19.1,
-            t1_e=23.9,
-            t2_s=14.3,
-            t2_e=56,
-            t3_s=24.4,
-            t3_e=14.7,
-            t4_s=49.3,
-            t4_e=25.9,
-        )
+            k_pr=19.0, k_mr=1.53, w_ppl=0.339, w_mp=3.5, w_mml=1.06, w_ggl=-0.422,
+            w_mm=0.85, w_mg=-8.1, w_gm=0.226, w_gg=-1.22,
+            w_em=0.25, w_ee=0.243, w_ei=-1.08, w_ie=0.0986, w_ii=-2.64,
+            w_am=0.546, w_aa=0.409, w_ab=-1.21, w_ba=4.68, w_bb=-4.31, w_cb=-0.738, w_bc=5.87,
+            w_gd1=2.5, w_pd2=1.53, w_id3=0.0902, w_gd4=1.4,
+            t1_s=4.62, t1_e=3.31, t2_s=5.48, t2_e=3.27, t3_s=12.6, t3_e=44.1, t4_s=10.1, t4_e=1.39,
+        )  # fmt: skip
 
 
 def kii_links(excitatory: str, inhibitory: str) -> list[Link]:
