@@ -58,7 +58,7 @@ def draw_phases(traces: dict[str, Tensor], phases: Phases, dt: float, title: str
 
     plots.plot_traces(trace[:, :_PLOTTED_CHANNELS], dt, ax["traces"], linewidth=0.5)
     sniffs = [(span.start * dt, (span.stop - span.start) * dt) for span in phases["stimulus"]]
-    shade = {"color": _COLOURS["stimulus"], "alpha": 0.1, "linewidth": 0}
+    shade: dict[str, Any] = {"color": _COLOURS["stimulus"], "alpha": 0.1, "linewidth": 0}
     ax["traces"].broken_barh(sniffs, (0, 1), transform=ax["traces"].get_xaxis_transform(), **shade)
     end = len(trace) * dt
     ax["traces"].set(title=f"{name}, with the stimulus shaded", xlim=(0, end))
