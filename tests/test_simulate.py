@@ -63,6 +63,7 @@ def test_a_silent_k0_without_rest_can_be_drawn(tmp_path):
         (["--params.w_xy=1"], "no parameter 'w_xy'"),
         (["--record=[Z]"], "record must name"),
         (["--before=-1"], "before"),
+        (["--warmup=-1"], "warmup"),
         (["--sniffs=0"], "sniffs must be at least 1"),
         (["--sniffs=10000", "--gap=1e7"], "limit is 250,000,000"),
         (["--model=KII", "--preset=eeg"], "is for the KIII"),
@@ -98,7 +99,8 @@ def test_a_train_of_sniffs_on_the_preset(capsys):
     inputs, onsets = torch.zeros(1, 170, 2), (40, 80, 120)
     for onset in onsets:
         inputs[:, onset : onset + 30, 0] = 1
-    m1 = KIII(2, replace(KIIIParams.eeg(), w_mml=1), noise=Noise(seed=0))(inputs)[0][0]
+    net = KIII(2, replace(KIIIParams.eeg(), w_mml=1), noise=Noise(seed=0))
+    m1 = net(inputs, net(torch.zeros(1, 500, 2))[1])[0][0]
     saved = np.load("simulation.npz")
     np.testing.assert_array_equal(saved["R"], inputs[0])
     np.testing.assert_array_equal(saved["M1"], m1)

@@ -14,7 +14,7 @@ from kiii_torch import arguments, files, networks
 from kiii_torch.analysis import simulation
 from kiii_torch.analysis.sniff_report import Phases, draw_phases, phase_table
 from kiii_torch.cli import output
-from kiii_torch.networks import KSet, Noise
+from kiii_torch.networks import KSet, Noise, State
 from kiii_torch.wiring import KIII_WIRING, KIIIParams
 
 MAX_SNIFFS = 10_000
@@ -41,6 +41,7 @@ def simulate(
     preset: Literal["paper", "eeg"] = "paper",
     sniffs: int = 1,
     gap: float = 500.0,
+    warmup: float | None = None,
 ) -> None:
     """Simulate rest and one or more sniffs. Save the traces, draw them, and print a summary.
 
@@ -66,6 +67,8 @@ def simulate(
             for KIIIParams.eeg(), whose activity resembles the EEG of an olfactory bulb.
         sniffs: How many times the pattern is applied.
         gap: The rest between two sniffs, in ms.
+        warmup: How long the network rests before the recording starts, in ms. The default is 500
+            with the preset "eeg", whose rest is far from the zero state, and otherwise 0.
     """
     figure = figure or files.writable(out).with_suffix(".png")
     if files.writable(out).resolve() == files.writable(figure).resolve():
@@ -89,7 +92,10 @@ def simulate(
     odour = _pattern(pattern, channels)
     for span in phases["stimulus"]:
         inputs[span] = odour
-    traces = _run(net, inputs, names)
+    warmup = (500.0 if preset == "eeg" else 0.0) if warmup is None else warmup
+    warmup_frames = simulation.frames(dt, "warmup", warmup, least=0)
+    state = simulation.advance(net, 0 * inputs[:1], net.initial_state(1), warmup_frames)
+    traces = _run(net, inputs, state, names)
     arrays: dict[str, Any] = {name: trace.numpy() for name, trace in traces.items()}
     with files.atomic(out) as file:
         time = dt * np.arange(1, len(inputs) + 1)
@@ -147,9 +153,9 @@ def _pattern(pattern: list[float] | None, channels: int) -> Tensor:
     return torch.tensor([arguments.real("pattern", value, -1e6, 1e6) for value in pattern])
 
 
-def _run(net: KSet, inputs: Tensor, names: list[str]) -> dict[str, Tensor]:
+def _run(net: KSet, inputs: Tensor, state: State, names: list[str]) -> dict[str, Tensor]:
     """Each node's (time, channels) trace, on the CPU."""
-    state, parts = None, []
+    parts = []
     chunks = inputs[None].split(max(1, _CHUNK // net.channels), 1)
     for chunk in tqdm(chunks, disable=None, leave=False, delay=1):
         part, state = net(chunk, state, record=names)
