@@ -4,16 +4,65 @@ import pytest
 import torch
 from comparison import assert_agree, kiii, odd
 
-from kiii_torch import KIII, BulbRNN, Cepstrum, Hebbian, KIIIFeatures, Noise, SegmentSD
+from kiii_torch import (
+    KII,
+    KIII,
+    BulbRNN,
+    Cepstrum,
+    Hebbian,
+    KIIIFeatures,
+    Noise,
+    SegmentSD,
+    lattice,
+)
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:The Triton kernels failed")]
 
 
 @pytest.mark.parametrize("plastic", [False, True])
-@pytest.mark.parametrize("channels", [1, 3, 17, 70, 256])
+@pytest.mark.parametrize("channels", [1, 3, 17, 70, 256, 1000])
 def test_triton_matches_the_reference(channels, plastic):
     net = kiii(channels, plastic).double().cuda()
     assert_agree(net, "triton", batch=37, frames=20, ragged=True, swept=True, stride=3)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 3), (5, 8), (32, 32)])
+@pytest.mark.parametrize(
+    ("plastic", "options"), [(False, {}), (True, {"method": "leapfrog", "per_channel": ["g"]})]
+)
+def test_coupling_matches_the_reference(height, width, plastic, options):
+    n = height * width
+    coupling = {"g": lattice(height, width)} | (
+        {} if plastic else {"p": torch.randn(n, n) / n**0.5}
+    )
+    net = odd(n, plastic, coupling=coupling, **options).double().cuda()
+    assert_agree(net, "triton", batch=37, frames=14, ragged=True, swept=True, stride=3)
+
+
+@pytest.mark.parametrize("side", [8, 40])
+def test_auto_matches_the_cpu_on_a_sheet_that_triton_holds_and_on_a_wider_one(side):
+    coupling = {"w_mml": lattice(side, side), "w_ggl": lattice(side, side, 2)}
+    net = KII(side * side, coupling=coupling, trainable=["coupling.w_mml", "w_ggl"]).double()
+    patterns, results = torch.rand(3, side * side, dtype=torch.float64), []
+    for device in ("cpu", "cuda"):
+        trace = net.to(device).present(patterns.to(device), 10)
+        results.append([trace, *torch.autograd.grad(trace.sin().sum(), list(net.parameters()))])
+    torch.testing.assert_close(*results, check_device=False)
+
+
+def test_a_resumed_stride_gives_the_frames_of_one_run():
+    net, x = KIII(8).cuda(), torch.rand(5, 12, 8, device="cuda")
+    first, state = net(x[:, :5], stride=3)
+    chunks = torch.cat([first, net(x[:, 5:], state, stride=3)[0]], 1)
+    torch.testing.assert_close(chunks, net(x, stride=3)[0])
+
+
+def test_a_backward_pass_with_many_tiles_a_program_is_repeatable():
+    net = KIII(64, plastic=True, trainable=["lateral", "w_mg"], backend="triton").cuda()
+    patterns = -torch.rand(5000, 64, device="cuda")
+    losses = [net.present(patterns, 20).square().sum() for _ in range(2)]
+    gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in losses]
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
 def test_float32_products_are_full_precision():

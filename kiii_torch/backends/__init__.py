@@ -56,4 +56,4 @@ def _triton_works(run: Run) -> bool:
     from kiii_torch.backends.probe import triton_works  # It imports torch's compiler.
 
     settings = run.encoded, run.method, run.record, run.state.dtype, run.state.device
-    return triton_works(*settings, *ops.wanted(run))
+    return triton_works(*settings, run.phases is not None, *ops.wanted(run))

@@ -17,23 +17,32 @@ _warned = False
 
 @torch.compiler.assume_constant_result
 def triton_works(
-    encoded: str, method: str, record: str, dtype: torch.dtype, device: torch.device, *wanted: bool
+    encoded: str,
+    method: str,
+    record: str,
+    dtype: torch.dtype,
+    device: torch.device,
+    resumed: bool,
+    *wanted: bool,
 ) -> bool:
-    """Whether the kernels fit a call, and are right. `wanted` says which tensors get gradients."""
+    """Whether the kernels can take a call, and agree with the reference.
+
+    The arguments are all that selects a compiled kernel. `resumed` says whether the run has phases,
+    and `wanted` which of its inputs, state, values and entries get gradients.
+    """
     global _warned
-    system = System.decode(encoded)
-    if system.channels > TRITON_CHANNELS or system.coupling:
+    if System.decode(encoded).channels > TRITON_CHANNELS:
         return False
-    key = encoded, method, record, dtype, device, wanted
+    key = encoded, method, record, dtype, device, resumed, wanted
     if key not in _verdicts:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return True  # Neither a comparison nor torchdiffeq can be captured.
 
         def compare() -> None:
-            # A device has one autograd thread. Under reentrant checkpointing that thread is our
-            # caller, and waits for us, so the backward pass must not be handed to it.
+            # A device has one autograd thread. Under reentrant checkpointing that thread is the
+            # caller, and is waiting for this one, so the backward pass must not be handed to it.
             with torch.autograd.set_multithreading_enabled(False), full_precision(device):
-                _compare(*key)
+                _compare(_random_run(*key[:-1]), wanted)
 
         # A new thread is free of the caller's modes: no_grad, autocast, vmap, fake tensors.
         with ThreadPoolExecutor(1) as thread:
@@ -55,39 +64,55 @@ def triton_works(
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    """The driver, cuBLAS and Triton report it as a plain RuntimeError."""
+    """The driver, cuBLAS and Triton report a lack of memory as a plain RuntimeError."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "ALLOC_FAILED")
     )
 
 
-def _compare(
-    encoded: str,
-    method: str,
-    record: str,
-    dtype: torch.dtype,
-    device: torch.device,
-    wanted: tuple[bool, ...],
-) -> None:
+def _random_run(
+    encoded: str, method: str, record: str, dtype: torch.dtype, device: torch.device, resumed: bool
+) -> Run:
+    """Two steps of three samples, with values that are safe in any wiring."""
     system = replace(System.decode(encoded), step=0.5, substeps=1)
-    n, nodes = system.channels, system.nodes
-    generator = torch.Generator().manual_seed(0)
+    n, generator = system.channels, torch.Generator().manual_seed(0)
 
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=dtype, device="cpu").to(device)
 
-    values = uniform(3, system.value_count) / 2 + 0.5
-    tensors = [uniform(3, 2, n + 1), uniform(3, 2, nodes) / 2, values, uniform(n * n) / n]
-    leaves = [tensor.requires_grad_() for tensor, want in zip(tensors, wanted) if want]
-    inputs, state, values, entries = tensors
-    settings = system.encode(), method, record, 2, 1
-    run = Run(inputs, state, values, entries if system.dense else None, None, None, None, *settings)
+    entries, indices = [], []
+    for matrix in system.matrices:
+        count = matrix.entries.stop - matrix.entries.start
+        entries.append(uniform(count) / max(1, count / n))  # A row sums to about a half.
+        if matrix.indices is not None:
+            indices.append((n * uniform(2, count)).int().clamp(max=n - 1))
+    return Run(
+        inputs=uniform(3, 2, n + 1),
+        state=uniform(3, 2, system.nodes) / 2,
+        values=uniform(3, system.value_count) / 2 + 0.5,
+        entries=torch.cat(entries) if entries else None,
+        indices=torch.cat(indices, 1) if indices else None,
+        lengths=None,
+        phases=torch.tensor([0, 1, 0], device=device) if resumed else None,
+        encoded=system.encode(),
+        method=method,
+        record=record,
+        frames=2,
+        stride=2 if resumed else 1,
+    )
 
+
+def _compare(run: Run, wanted: tuple[bool, ...]) -> None:
+    """Raise an error unless the kernels' results and gradients are those of the reference."""
+    tensors = run.inputs, run.state, run.values, run.entries
+    leaves = [t.requires_grad_() for t, want in zip(tensors, wanted) if want and t is not None]
     results = []
     for trace, final in (ops.integrate(run, "triton"), reference.integrate(run)):
         loss = trace.sin().sum() + final.sin().sum()
         results.append([trace, final, *(torch.autograd.grad(loss, leaves) if leaves else ())])
     for ours, expected in zip(*results):
+        if not expected.numel():  # A sparse matrix can have no entries.
+            continue
         error = (ours - expected).abs().max() / expected.abs().max().clamp(min=1)
-        if not error <= torch.finfo(dtype).eps ** 0.5:
+        if not error <= torch.finfo(ours.dtype).eps ** 0.5:
             raise ArithmeticError(f"They differ from the reference by {error.item():.2g}.")

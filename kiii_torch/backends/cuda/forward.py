@@ -1,34 +1,44 @@
 """The forward kernel. Each program integrates one tile of samples."""
 
+import inspect
+
 import triton
 import triton.language as tl
 
-from kiii_torch.backends.cuda.network import (
-    CHECKPOINT_STEPS,
-    advance,
-    load_field,
-    load_inputs,
-    load_values,
+from kiii_torch.backends import system
+from kiii_torch.backends.cuda.step import advance
+from kiii_torch.backends.cuda.tile import (
+    Inputs,
+    load_frame,
+    load_parameters,
+    load_state,
     make_tile,
-    store_field,
-    trace_rows,
+    store_state,
+    tape_rows,
+    trace_cells,
 )
 
-# One compilation serves all values of these. Left alone, Triton would make a 1 a constant.
-SIZES = (
-    *("batch", "n", "nodes", "frames", "substeps", "stride", "values_stride", "checkpoint_count"),
-    *("input_frames", "input_width", "sample_stride", "frame_stride", "column_stride", "traced"),
-)
+CHECKPOINT_STEPS = tl.constexpr(system.CHECKPOINT_STEPS)
 
 
-@triton.jit(do_not_specialize=SIZES)
+def kernel(function):
+    """Compile a kernel once for all sizes and all addresses.
+
+    Triton would otherwise compile a variant for a size of 1, for a multiple of 16 and for an
+    aligned tensor, and the first-use check would see only one of them.
+    """
+    names = [name for name in inspect.signature(function).parameters if name != "SPEC"]
+    return triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
+
+
+@kernel
 def integrate(
     inputs,
     values,
     lengths,
     phases,
-    matrix,
-    spill,
+    transposed,
+    tape,
     checkpoints,
     initial,
     trace,
@@ -48,43 +58,31 @@ def integrate(
     frame_stride,
     column_stride,
     traced,
-    NODES: tl.constexpr,
-    TERMS: tl.constexpr,
-    DENSE: tl.constexpr,
-    STAGES: tl.constexpr,
-    VALUES: tl.constexpr,
-    RECORD: tl.constexpr,
-    RECORD_NODES: tl.constexpr,
-    SAMPLES: tl.constexpr,
-    WIDTH: tl.constexpr,
+    SPEC: tl.constexpr,
 ):
-    tile = make_tile(tl.program_id(0), batch, n, SAMPLES, WIDTH)
-    rows, exists = tile[0], tile[2]
-    parameters = load_values(values + rows * values_stride, tile, VALUES)
+    tile = make_tile(tl.program_id(0), batch, n, SPEC)
+    parameters = load_parameters(values + tile.rows * values_stride, tile, SPEC)
     h = tl.full((), step, initial.dtype.element_ty)
-    length = tl.load(lengths + rows, exists, 0).to(tl.int32)
-    source = inputs + rows * sample_stride, frame_stride, column_stride, input_frames, input_width
-    x, rest = load_field(initial + rows * 2 * nodes, tile, exists, NODES)
-    v = load_field(rest, tile, exists, NODES)[0]
+    length = tl.load(lengths + tile.rows, tile.exists, 0).to(tl.int32)
+    start = inputs + tile.rows * sample_stride
+    source = Inputs(start, frame_stride, column_stride, input_frames, input_width, length)
+    row = tape_rows(tape, SPEC.method.stages, SPEC)
+    state = load_state(initial + tile.rows * 2 * nodes, tile, SPEC)
 
     for done in range(frames * substeps):
-        frame = done // substeps
-        segment = done // CHECKPOINT_STEPS
+        frame, segment = done // substeps, done // CHECKPOINT_STEPS
         if (segment < checkpoint_count) & (segment * CHECKPOINT_STEPS == done):
-            saved = checkpoints + (rows * checkpoint_count + segment) * 2 * nodes
-            store_field(store_field(saved, x, tile, exists, NODES), v, tile, exists, NODES)
-        held, live = load_inputs(source, frame, length, tile)
-        dense = matrix, spill + rows * n
-        x, v = advance(
-            x, v, held, live, h, parameters, tile, dense, 0, NODES, TERMS, DENSE, STAGES, 0, 0
-        )
+            saved = checkpoints + (tile.rows * checkpoint_count + segment) * 2 * nodes
+            store_state(saved, state, tile, SPEC)
+        held, live = load_frame(source, frame, tile)
+        state = advance(state, held, live, h, parameters, transposed, row, tile, SPEC)
         if ((done + 1) % substeps == 0) & (phases is not None or (frame + 1) % stride == 0):
-            recorded = ()
-            for i in tl.static_range(len(RECORD)):
-                recorded += (tl.where(live, x[RECORD[i]], 0),)
-            row, due = trace_rows(trace, frame, tile, phases, stride, frames, traced)
-            store_field(row, recorded, tile, exists & due, RECORD_NODES)
+            cells = trace_cells(trace, frame, phases, stride, frames, traced, tile, SPEC)
+            for i in tl.static_range(len(cells)):
+                x = tl.where(live, state[0][SPEC.record[i].population], 0)
+                mask = cells[i][1]
+                if SPEC.record[i].population >= SPEC.local:
+                    mask &= tile.columns < SPEC.period  # Only the first copy is written.
+                tl.store(cells[i][0], x, mask)
 
-    store_field(
-        store_field(final + rows * 2 * nodes, x, tile, exists, NODES), v, tile, exists, NODES
-    )
+    store_state(final + tile.rows * 2 * nodes, state, tile, SPEC)
