@@ -5,6 +5,7 @@ import torch
 from scipy import stats
 
 from kiii_torch import KIII, Noise
+from kiii_torch.backends import normal
 
 X = torch.zeros(3, 20, 4)
 
@@ -41,3 +42,9 @@ def test_receptor_noise_is_rectified_and_central_noise_has_its_mean_and_sd():
     assert inputs[..., :4].min() >= 0
     assert inputs[..., 4].mean() == pytest.approx(2.0, abs=0.01)
     assert inputs[..., 4].std() == pytest.approx(0.3, abs=0.01)
+
+
+@pytest.mark.parametrize("width", [1, 4, 6, 71])
+def test_the_cpu_kernel_gives_the_deviates_of_other_devices(width):
+    key, start = torch.tensor([0, 5, 2**62 - 1]), torch.tensor([0, 7, 10**12])
+    assert torch.equal(normal.normal(key, start, 9, width), normal._normal(key, start, 9, width))

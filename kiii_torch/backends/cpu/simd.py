@@ -13,7 +13,7 @@ from typing import Any, Union
 from llvmlite import ir
 from numba.core import cgutils
 
-INT = ir.IntType(64)
+INT, FLOAT32 = ir.IntType(64), ir.FloatType()
 _INT32 = ir.IntType(32)
 _builder: ContextVar[Any] = ContextVar("builder")
 
@@ -60,6 +60,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swap=True)
     __floordiv__, __mod__ = _operator("udiv", ""), _operator("urem", "")
     __and__, __or__ = _operator("and_", ""), _operator("or_", "")
+    __xor__ = _operator("xor", "")
     __lshift__, __rshift__ = _operator("shl", ""), _operator("lshr", "")
     __lt__ = _operator("icmp_signed", "fcmp_ordered", "<")
     __gt__ = _operator("icmp_signed", "fcmp_ordered", ">")
