@@ -23,10 +23,13 @@ from timing import best, header, race, row
 from kiii_torch import KIII
 
 FORWARD = {
-    "cpu": [(4, 1), (64, 1), (4, 150), (16, 64), (4, 4096), (64, 1024), (256, 128)],
+    "cpu": [
+        *[(4, 1), (64, 1), (4, 150), (16, 64), (4, 4096), (64, 1024), (256, 128)],
+        *[(7, 333), (37, 23), (101, 6)],  # These fill no vector exactly.
+    ],
     "cuda": [(4, 65536), (64, 4096), (256, 1024)],
 }
-BACKWARD = {"cpu": [(4, 150), (16, 64), (64, 256)], "cuda": FORWARD["cuda"]}
+BACKWARD = {"cpu": [(4, 150), (16, 64), (48, 50), (64, 256)], "cuda": FORWARD["cuda"]}
 
 
 def configure(device, avx2):
@@ -134,6 +137,17 @@ def backward(device, sizes):
         row(f"{channels}, {batch}", ours, theirs / ours, form)
 
 
+def dense_product(sizes):
+    header("channels, batch", "the dense product (GFLOP/s)", "its rate / that of torch.mm")
+    for n, batch in sizes:
+        patterns, frames = 2 + 2 * torch.rand(batch, n), 50
+        calls = [partial(KIII(n, plastic=p).present, patterns, frames) for p in (True, False)]
+        square = torch.rand(n, n)
+        dense, uniform, product = race(*calls, partial(torch.mm, torch.rand(4096, n), square))
+        rate = 2 * n * n * batch * 8 * frames / (dense - uniform)  # A frame has eight stages.
+        row(f"{n}, {batch}", rate / 1e9, rate / (2 * n * n * 4096 / product))
+
+
 @torch.no_grad()
 def streaming():
     header("16 channels, one sample", "ours (ms)", "torchdiffeq / ours")
@@ -146,7 +160,7 @@ def streaming():
 def main(
     device: Literal["cpu", "cuda"] = "cpu",
     avx2: bool = False,
-    only: Literal["forward", "backward", "streaming"] | None = None,
+    only: Literal["forward", "backward", "dense", "streaming"] | None = None,
     size: tuple[int, int] | None = None,
     reference: bool = True,
 ) -> None:
@@ -166,6 +180,8 @@ def main(
         forward(device, [size] if size else FORWARD[device], reference)
     if only in (None, "backward"):
         backward(device, [size] if size else BACKWARD[device])
+    if only in (None, "dense") and device == "cpu":
+        dense_product([size] if size else [(256, 128), (1000, 32), (512, 1)])
     if only in (None, "streaming") and device == "cpu":
         streaming()
 
