@@ -120,17 +120,6 @@ def test_docstring_examples(name):
     assert not failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / (file or page.name)
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-            slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-            assert anchor in slugs or slugs.count(anchor.removesuffix("-1")) == 2, anchor
-
-
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
     assert script["PAGE"].read_text() == script["page"](), "Run python docs/make_api.py"

@@ -54,7 +54,7 @@ def test_series_of_unequal_length():
     X = np.sin(np.arange(52) * (0.2 + y[:, None]) + lengths[:, None])[:, :, None]
     X[np.arange(52) >= lengths[:, None]] = np.nan
     np.savez("waves.npz", X=X, y=y, lengths=lengths)
-    assert "1 channels" in run("fit waves.npz --folds 2")
+    assert "1 channel and" in run("fit waves.npz --folds 2")
     assert rows(run("predict model.kiii waves.npz"))[1:] == [["0"], ["1"]] * 6
     np.savetxt("one.csv", X[1, :41])
     assert rows(run("predict model.kiii one.csv"))[1:] == [["1"]]

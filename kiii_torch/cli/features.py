@@ -62,7 +62,8 @@ def features(
             f"{index} exists, and this command would write it. Choose another --out."
         )
     written = extract(samples, out, model, shard_rows, device, rank, ranks)
-    print(f"{f'Rank {rank} of {ranks}: ' * (ranks > 1)}{written} new shards in {out}.")
+    shards = f"{written} new shard" + "s" * (written != 1)
+    print(f"{f'Rank {rank} of {ranks}: ' * (ranks > 1)}{shards} in {out}.")
     if samples.origins and rank == 0 and not index.exists():
         output.write_csv(text := io.StringIO(), samples.origins.items())
         with files.atomic(index) as file:

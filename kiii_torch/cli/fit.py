@@ -100,7 +100,8 @@ def _describe_samples(samples: "Samples") -> str:
     X = samples.X
     if isinstance(X, list):
         lengths = " to ".join(dict.fromkeys(f"{end(map(len, X)):,}" for end in (min, max)))
-        return f"{len(X):,} series of {X[0].shape[1]:,} channels and {lengths} frames"
+        channels = f"{X[0].shape[1]:,} channel" + "s" * (X[0].shape[1] > 1)
+        return f"{len(X):,} series of {channels} and {lengths} frames"
     if shape := samples.schema.get("image_shape"):
         return f"{len(X):,} images of {shape[0]} x {shape[1]} pixels"
     return f"{len(X):,} samples of {X.shape[1]:,} features"

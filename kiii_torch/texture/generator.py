@@ -16,7 +16,7 @@ from kiii_torch.texture.palettes import palette_colours
 from kiii_torch.texture.plans import RenderPlan, plan_texture
 from kiii_torch.texture.receptors import FAMILIES
 from kiii_torch.texture.rendering import eager, render, render_into
-from kiii_torch.texture.series import USUAL_SWEEPS, numbered_texture
+from kiii_torch.texture.series import USUAL_UPDATES, numbered_texture
 
 MAX_START = 2**62
 USUAL_DIFFERENCE = 0.3
@@ -43,7 +43,7 @@ class TextureGenerator(nn.Module):
             gives the receptors x and y as they are, like the paper.
         feature_size: 2 makes the features twice as large.
         angle: Turns the texture anticlockwise, in degrees. In a tile only the waves turn.
-        sweeps: How often the network is updated for an image. Each sweep adds detail, and many
+        sweeps: How often the network is updated for an image. Each update adds detail, and many
             give static.
         noise: The strength of the smooth input noise, which bends the pattern.
         grain: The amplitude of input noise that is independent at each pixel. Try 0.1.
@@ -57,7 +57,7 @@ class TextureGenerator(nn.Module):
         offset: The least weight or threshold, the c of Eq. 3.
         variations: The (number, difference) of each call of `vary` that led to this generator.
         as_printed: Follow the paper to the letter, with pixel coordinates, noise at each pixel,
-            one sweep an image, and the state carried from image to image. It gives the M1 outputs,
+            one update an image, and the state carried from image to image. It gives the M1 outputs,
             and takes only `seed`, `noise`, `frequency`, `rate`, `span` and `offset`.
         block: How many pixels are computed at a time. It changes only speed and memory.
 
@@ -76,7 +76,7 @@ class TextureGenerator(nn.Module):
         layout: str = "mixed",
         feature_size: float = 1.0,
         angle: float = 0.0,
-        sweeps: int = USUAL_SWEEPS,
+        sweeps: int = USUAL_UPDATES,
         noise: float = 1.0,
         grain: float = 0.0,
         influence: float = 1.0,

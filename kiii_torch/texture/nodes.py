@@ -52,15 +52,15 @@ PARAMETERS = np.count_nonzero(SIGNS) + DRIVEN + len(NODES)
 
 
 @cache
-def active_nodes(sweeps: int) -> tuple[np.ndarray, ...]:
-    """The nodes that each sweep must compute at every pixel.
+def active_nodes(updates: int) -> tuple[np.ndarray, ...]:
+    """The nodes that each update must compute at every pixel.
 
     Those are the ones that a receptor has reached, and that can still reach an M1. The others
     are the same at every pixel, or unused.
     """
     linked, index = SIGNS != 0, np.arange(len(NODES))
     reached, needed = [index < DRIVEN], [index < GROUPS]
-    for _ in range(sweeps - 1):
+    for _ in range(updates - 1):
         reached.append(linked[:, reached[-1]].any(1) | reached[0])
         needed.insert(0, linked[needed[0]].any(0))
     return tuple(np.flatnonzero(r & n) for r, n in zip(reached, needed))
@@ -74,7 +74,7 @@ class SineNetwork(NamedTuple):
 
     gains: np.ndarray  # (6,), from the receptors to the driven nodes.
     thresholds: np.ndarray  # (6,), of the driven nodes.
-    layers: list[tuple[np.ndarray, np.ndarray]]  # The bias and matrix of each later sweep.
+    layers: list[tuple[np.ndarray, np.ndarray]]  # The bias and matrix of each later update.
 
     def tensors(self, like: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The layers, with the device and dtype of `like`."""
@@ -89,11 +89,11 @@ def split_parameters(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return gains, thresholds, weights
 
 
-def sine_network(parameters: np.ndarray, sweeps: int) -> SineNetwork:
-    """The network that makes this many sweeps from rest. A sweep updates every node once."""
+def sine_network(parameters: np.ndarray, updates: int) -> SineNetwork:
+    """The network that makes this many updates from rest. In each, every node changes once."""
     gains, thresholds, weights = split_parameters(parameters)
     state, layers = np.sin(-thresholds), []
-    for sources, targets in pairwise(active_nodes(sweeps)):
+    for sources, targets in pairwise(active_nodes(updates)):
         state[sources] = 0  # What is left is the same at every pixel, and joins the bias.
         bias = weights @ state
         bias[DRIVEN:] -= thresholds[DRIVEN:]
@@ -117,7 +117,7 @@ def m1_outputs(
 ) -> Tensor:
     """M1 as (rows, 3, width), for a (rows, 6, width) `drive`, which is input less threshold.
 
-    Given a (2, rows * 20 * width) `spare`, the sweeps write to its halves in turn and allocate
+    Given a (2, rows * 20 * width) `spare`, the updates write to its halves in turn and allocate
     nothing. Without it they change no tensor in place, which suits autograd and the compiler.
     """
     if spare is None:

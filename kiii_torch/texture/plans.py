@@ -33,7 +33,7 @@ class RenderPlan(NamedTuple):
         columns: The matrix by which that part is multiplied, or None if it is the whole drive.
         grey_gains: (6, 1), from the seed image to the driven nodes.
         grain_gains: (2, 3, 1), from each receptor's grain to its M1 and P.
-        layers: The bias and matrix of each sweep after the first.
+        layers: The bias and matrix of each update after the first.
         colouring: From M1 to colour.
         tileable: Whether opposite edges of the seed image must fade into each other.
         phase: (6, 1), which an animation adds to the drive.

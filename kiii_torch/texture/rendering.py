@@ -1,4 +1,4 @@
-"""The work at each pixel: drive, sweeps and colour, in blocks that stay in the cache."""
+"""The work at each pixel: drive, updates and colour, in blocks that stay in the cache."""
 
 import math
 from collections.abc import Callable, Iterator

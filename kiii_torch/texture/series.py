@@ -17,7 +17,7 @@ from kiii_torch.texture.receptors import FAMILIES, ReceptorField, draw_field, dr
 if TYPE_CHECKING:
     from kiii_torch.texture.generator import TextureGenerator
 
-USUAL_SWEEPS = 4
+USUAL_UPDATES = 4
 _MIXED_LAYOUTS = [name for name in FAMILIES if name != "plain"]
 _MOST_JITTER = 0.2  # How far a variation with a difference of 1 may move a logistic variable.
 
@@ -63,8 +63,8 @@ def draw_texture(
     palette: str,
 ) -> Texture:
     """A texture with these weights and a random field, with the settings' variations applied."""
-    # The zoom suits the usual sweeps, so that other numbers change the detail and not the size.
-    network = sine_network(parameters_of(settings, variables), USUAL_SWEEPS)
+    # The zoom suits the usual updates, so that other numbers change the detail and not the size.
+    network = sine_network(parameters_of(settings, variables), USUAL_UPDATES)
     field = draw_field(random, layout, settings.noise)
     field, order = fit_zoom(network, field, settings.feature_size)
     texture = Texture(variables, layout, field, order, palette, draw_keys(random))
