@@ -25,7 +25,7 @@ from kiii_torch import KIII
 FORWARD = {
     "cpu": [
         *[(4, 1), (64, 1), (4, 150), (16, 64), (4, 4096), (64, 1024), (256, 128)],
-        *[(7, 333), (37, 23), (101, 6)],  # These fill no vector exactly.
+        *[(7, 334), (37, 22), (101, 6)],  # These fill no vector, but JAX can shard them.
     ],
     "cuda": [(4, 65536), (64, 4096), (256, 1024)],
 }
