@@ -167,7 +167,7 @@ class Parameters(nn.Module):
             channels = torch.stack(torch.broadcast_tensors(*map(self._channel_value, varied)), -2)
             mean = (channels if self._has_central else channels.detach()).mean(-1)
             means = dict(zip(varied, mean.unbind(-1)))
-        known = torch_private.own_buffers(self) | means
+        known = {**torch_private.own_buffers(self), **means}
         columns = [known[name] if name in known else self.value(name) for name in names]
         if any(map(Tensor.dim, columns)):  # Only a sweep needs this, which is slow.
             columns = torch.broadcast_tensors(*columns)
