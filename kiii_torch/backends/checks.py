@@ -10,7 +10,7 @@ from torch import Tensor
 from kiii_torch.backends.system import STABLE_RATE_STEP, Run
 
 _LARGEST = 1e15  # Far above any real state, and below those whose squares overflow float32
-_FEW = 4096
+_FEW = 4096  # Up to this many values, NumPy checks a tensor sooner than torch does.
 _DIVERGED = (
     "diverged. Scale the input down (the model works between -1 and 10), or lower the weights or "
     "max_step."
@@ -26,7 +26,7 @@ def _first_invalid(tensor: Tensor) -> list[int] | None:
     """The index of the first value that is NaN, or not within `_LARGEST` of zero."""
     if not (count := tensor.numel()):
         return None
-    if count <= _FEW and tensor.is_cpu:  # NumPy starts sooner, and a norm bounds every value.
+    if count <= _FEW and tensor.is_cpu:  # A small norm shows that every value is small.
         array = tensor.numpy(force=True)
         if np.vdot(array, array) <= _LARGEST**2:
             return None
@@ -115,8 +115,6 @@ def _check_shapes(run: Run) -> None:
 
 def _check_memory(run: Run) -> None:
     """Ask for a large trace's memory before any work is done. Untouched, it costs nothing."""
-    if run.frames * run.state.numel() < 2**26:
-        return
     size = math.prod(run.trace_shape) * run.state.element_size()
     try:
         if size > 2**30:
